@@ -1,0 +1,26 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint
+
+demo: $(VENV)/.runtime
+	$(BIN)/degman demo --out out/demo
+
+test: $(VENV)/.development lint
+	$(BIN)/pytest
+
+lint: $(VENV)/.development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(VENV)/.runtime: setup.py
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.development: $(VENV)/.runtime requirements-dev.txt test/ros/requirements.txt
+	$(BIN)/pip install --quiet --editable '.[eval]' -r requirements-dev.txt -r test/ros/requirements.txt
+	$(BIN)/python test/ros/build_vision_msgs.py
+	touch $@

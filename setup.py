@@ -1,0 +1,60 @@
+"""All metadata is here: Humble's setuptools cannot read it from pyproject.toml."""
+
+from glob import glob
+
+from setuptools import find_packages, setup
+
+setup(
+    name="degman_ros",
+    version="0.1.0",
+    description="Object detection that knows when its camera is degraded",
+    license="AGPL-3.0-only",
+    maintainer="The degman maintainers",
+    python_requires=">=3.10",
+    package_dir={"": "src"},
+    packages=find_packages("src"),
+    package_data={"degman_core": ["py.typed", "weights/*.safetensors"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", ["resource/degman_ros"]),
+        ("share/degman_ros", ["package.xml"]),
+        ("share/degman_ros/launch", glob("launch/*.launch.py")),
+        ("share/degman_ros/config", glob("config/*")),
+    ],
+    install_requires=[
+        "cyclopts>=4",
+        "filelock",
+        "imagesize>=2",
+        "natsort",
+        "numpy",
+        "onnx",
+        "opencv-python>=4.7",
+        "openvino>=2025.0",
+        "pillow",
+        "platformdirs",
+        "pydantic>=2.7",
+        "pyyaml",
+        "rosbags>=0.11",
+        "safetensors",
+        "torch>=2.5",
+        "tqdm",
+        "ultralytics>=8.4.190,<8.5",
+    ],
+    extras_require={
+        "eval": [
+            "imagecorruptions-imaug",
+            "joblib",
+            "matplotlib>=3.7",
+            "scikit-learn",
+            "scipy",
+            "tabulate",
+        ],
+    },
+    entry_points={
+        "console_scripts": [
+            "degman = degman_core.cli:main",
+            "degman_monitor = degman_ros.monitor_node:main",
+            "degman_replay = degman_ros.replay_node:main",
+        ]
+    },
+    zip_safe=False,
+)

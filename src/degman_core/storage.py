@@ -1,0 +1,54 @@
+"""Where degman keeps things, and how it writes them without leaving half a file."""
+
+import hashlib
+import itertools
+import logging
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("DEGMAN_CACHE") or platformdirs.user_cache_dir("degman"))
+
+
+def models_folder() -> Path:
+    return Path(os.environ.get("DEGMAN_MODELS") or platformdirs.user_data_path("degman") / "models")
+
+
+def digest(*parts: bytes | str) -> str:
+    hashed = hashlib.sha256()
+    for part in parts:
+        hashed.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
+    return hashed.hexdigest()[:20]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def set_aside(folder: Path, names: Iterable[str]) -> None:
+    """Move earlier results into a new subfolder, so that nothing is ever overwritten."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if earlier := [folder / name for name in names if (folder / name).exists()]:
+        attic = next(
+            path for n in itertools.count(1) if not (path := folder / f"earlier-{n}").exists()
+        )
+        attic.mkdir()
+        for path in earlier:
+            path.rename(attic / path.name)
+        logging.getLogger(__name__).info(
+            "Moved the earlier %s to %s", ", ".join(path.name for path in earlier), attic
+        )
