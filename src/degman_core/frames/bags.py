@@ -1,0 +1,89 @@
+"""ROS 1, sqlite3 and MCAP bags, read without ROS."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rosbags.highlevel import AnyReader, AnyReaderError
+from rosbags.typesys import Stores, get_typestore
+
+from degman_core.errors import DegmanError, DepthImageError, FrameError
+from degman_core.frames.frame import Frame, Image
+from degman_core.frames.source import Source, attempt, mean_rate
+
+_IMAGE_TYPES = {"sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage"}
+
+Decoder = Callable[[Any], Image]
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[AnyReader]:
+    try:
+        # Bags from Humble hold no message definitions.
+        with AnyReader([path], default_typestore=get_typestore(Stores.ROS2_HUMBLE)) as reader:
+            yield reader
+    except DegmanError:
+        raise
+    except Exception as error:  # Each storage format and codec fails in its own way.
+        raise DegmanError(f"cannot read the bag {path}: {error}") from error
+
+
+def _decode(reader: AnyReader, decode: Decoder, raw: bytes, message_type: str) -> Image:
+    try:
+        return decode(reader.deserialize(raw, message_type))
+    except AnyReaderError as error:
+        raise FrameError(f"the message is damaged: {error}") from error
+
+
+def _messages(reader: AnyReader, topic: str) -> Iterator[Any]:
+    return reader.messages([link for link in reader.connections if link.topic == topic])
+
+
+def _is_camera(reader: AnyReader, topic: str, decode: Decoder) -> bool:
+    for connection, _, raw in _messages(reader, topic):
+        try:
+            _decode(reader, decode, raw, connection.msgtype)
+        except FrameError as error:
+            return not isinstance(error, DepthImageError)
+        return True
+    return False
+
+
+def _image_topics(reader: AnyReader) -> list[str]:
+    return sorted({link.topic for link in reader.connections if link.msgtype in _IMAGE_TYPES})
+
+
+def camera_topics(path: Path, decode: Decoder) -> list[str]:
+    """Image topics that hold frames, and not depth."""
+    with _open(path) as reader:
+        return [topic for topic in _image_topics(reader) if _is_camera(reader, topic, decode)]
+
+
+def bag_source(path: Path, topic: str | None, default_rate: float, decode: Decoder) -> Source:
+    if topic is None:
+        topics = camera_topics(path, decode)
+        if not topics:
+            raise DegmanError(f"{path} has no camera topic")
+        if len(topics) > 1:
+            raise DegmanError(
+                f"{path} has several camera topics; choose with --topic: {', '.join(topics)}"
+            )
+        topic = topics[0]
+    with _open(path) as reader:
+        known = {name.lstrip("/"): name for name in _image_topics(reader)}
+        if topic.lstrip("/") not in known:
+            raise DegmanError(
+                f"{path} has no image topic {topic}; it has: {', '.join(known.values()) or 'none'}"
+            )
+        topic = known[topic.lstrip("/")]
+        count = reader.topics[topic].msgcount
+        rate = mean_rate(count, reader.duration / 1e9, default_rate)
+    return Source(partial(_read, path, topic, decode), count, rate)
+
+
+def _read(path: Path, topic: str, decode: Decoder) -> Iterator[Frame]:
+    with _open(path) as reader:
+        for connection, recorded, raw in _messages(reader, topic):
+            yield attempt(recorded / 1e9, partial(_decode, reader, decode, raw, connection.msgtype))

@@ -1,0 +1,45 @@
+"""Recognising what kind of source a path is."""
+
+from functools import partial
+from pathlib import Path
+
+from degman_core.config import SourceSettings
+from degman_core.errors import DegmanError
+from degman_core.frames.decode import decode_image
+from degman_core.frames.files import is_image_file, list_images
+from degman_core.frames.kitti import find_kitti_camera, kitti_source
+from degman_core.frames.source import VIDEO_SUFFIXES, Source, file_source, video_source
+
+_BAG_SUFFIXES = {".bag", ".db3", ".mcap"}
+
+
+def is_bag(path: Path) -> bool:
+    if path.is_dir():
+        return (path / "metadata.yaml").is_file() and any(
+            {*file.suffixes} & _BAG_SUFFIXES for file in path.iterdir()
+        )
+    return path.suffix.lower() in _BAG_SUFFIXES
+
+
+def open_source(path: str | Path, settings: SourceSettings | None = None) -> Source:
+    """An image, a folder of images, a video, a KITTI raw drive, or a ROS 1 or ROS 2 bag."""
+    path, settings = Path(path).expanduser(), settings or SourceSettings()
+    rate, bit_depth = settings.rate, settings.bit_depth
+    if not path.exists():
+        raise DegmanError(f"{path} does not exist")
+    if is_bag(path):
+        from degman_core.frames.bags import bag_source  # Slow to import.
+
+        decode = partial(decode_image, bit_depth=bit_depth, encoding=settings.encoding)
+        return bag_source(path, settings.topic, rate, decode)
+    if is_image_file(path):
+        return file_source([path], [0.0], rate, bit_depth)
+    if not path.is_dir():
+        if path.suffix.lower() not in VIDEO_SUFFIXES:
+            raise DegmanError(f"{path} does not have the suffix of an image, a video or a bag")
+        return video_source(path, rate)
+    plain_folder = any(map(is_image_file, path.iterdir())) and path.name != "data"
+    if not plain_folder and (camera := find_kitti_camera(path, settings.topic)):
+        return kitti_source(camera, rate, bit_depth)
+    paths = list_images(path)
+    return file_source(paths, [index / rate for index in range(len(paths))], rate, bit_depth)
