@@ -1,0 +1,99 @@
+"""Detector, monitor and enhancer as one torch module, from uint8 pixels to raw outputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from ultralytics.nn.modules import RTDETRDecoder
+
+from degman_core.engines.spec import GraphSpec, Parts
+from degman_core.errors import DegmanError
+from degman_core.models import detector as layers
+from degman_core.models.enhancer import Enhancer
+from degman_core.models.monitor import Monitor
+from degman_core.models.weights import WeightFile
+
+DEFAULT_SIZE = 640
+
+
+class Graph(nn.Module):
+    """Takes `spec.inputs` and gives `spec.outputs`. With an enhancer, the boxes are repaired."""
+
+    def __init__(
+        self, spec: GraphSpec, detector: Any, monitor: Monitor | None, enhancer: Enhancer | None
+    ) -> None:
+        super().__init__()
+        self.spec, self.detector, self.monitor, self.enhancer = spec, detector, monitor, enhancer
+        self.eval().requires_grad_(False)
+
+    def plain(self) -> "Graph":
+        return Graph(self.spec, self.detector, self.monitor, None)
+
+    def forward(self, letterboxed: Tensor, stretched: Tensor | None = None) -> tuple[Tensor, ...]:
+        image = layers.normalise(letterboxed)
+        outputs: list[Tensor] = []
+        features: list[Tensor] = []
+        if self.monitor is not None:
+            if self.monitor.layers is None:
+                features = layers.run_layers(self.detector.model[: self.monitor.depth], image)
+            outputs += self.monitor(image, features)
+        if self.detector is not None:
+            if stretched is not None:
+                image, features = layers.normalise(stretched), []
+            outputs += self._detect(image, features)
+        return tuple(outputs)
+
+    def _detect(self, image: Tensor, features: Sequence[Tensor]) -> list[Tensor]:
+        *body, head = self.detector.model
+        if self.enhancer is not None:
+            features = self.enhancer(
+                image, layers.run_layers(body[: self.enhancer.depth], image, features)
+            )
+        levels = layers.layer_input(head, image, layers.run_layers(body, image, features))
+        if isinstance(head, RTDETRDecoder):
+            boxes, confidence, class_id = head(levels)[0].split([4, 1, 1], 2)
+            return [boxes, confidence[..., 0], class_id[..., 0].int()]
+        raw = head.forward_head(levels, **(head.one2one if head.end2end else head.one2many))
+        # Distances stay in strides and anchors are added later, so half precision costs no pixels.
+        logit, class_id = raw["scores"].max(1)
+        return [head.dfl(raw["boxes"]).transpose(1, 2), logit.sigmoid(), class_id.int()]
+
+
+def assemble(parts: Parts) -> Graph:
+    """Load the detector, and attach the first monitor and the enhancer that fit it."""
+    detector = layers.load_detector(parts.detector) if parts.detector else None
+    index = next((i for i, weights in enumerate(parts.monitors) if _suits(weights, detector)), None)
+    if parts.monitors and index is None:
+        raise DegmanError(
+            f"the monitor was trained for {parts.monitors[0].about['detector']} and does not fit "
+            "this detector; train one with `degman train monitor`, or leave monitor at 'auto'"
+        )
+    monitor = None if index is None else Monitor.from_weights(parts.monitors[index])
+    enhancer = None
+    if parts.enhancer is not None and _suits(parts.enhancer, detector):
+        enhancer = Enhancer.from_weights(parts.enhancer, detector)
+    spec = GraphSpec(monitor=index, enhancer=enhancer is not None, **_describe(detector))
+    return Graph(spec, detector, monitor, enhancer)
+
+
+def _suits(weights: WeightFile, detector: Any) -> bool:
+    return "probe" not in weights.tensors or (
+        detector is not None and layers.fits(detector, weights)
+    )
+
+
+def _describe(detector: Any) -> dict[str, Any]:
+    if detector is None:
+        return {"head": None, "names": (), "strides": (), "size": DEFAULT_SIZE}
+    head = detector.model[-1]
+    queries = isinstance(head, RTDETRDecoder)
+    stride = max(int(detector.stride.max()), 32)
+    size = int(torch.tensor(detector.args.get("imgsz") or DEFAULT_SIZE).max())
+    names = detector.names
+    return {
+        "head": "queries" if queries else "end-to-end" if head.end2end else "anchors",
+        "names": tuple(str(names[class_id]) for class_id in range(len(names))),
+        "strides": () if queries else tuple(int(value) for value in head.stride),
+        "size": size + -size % stride,
+    }

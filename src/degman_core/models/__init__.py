@@ -1,0 +1,1 @@
+"""Detector taps, the monitor, the enhancer and their weight files."""

@@ -1,0 +1,109 @@
+"""The enhancer of a detector: UFEM's generators behind a second, repairing pass of the stem."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor, nn
+from torch.nn import functional
+
+from degman_core.models.detector import layer_input
+from degman_core.models.generator import Generator, Modulation, zeroed
+from degman_core.models.moments import CELL, cell_moments, moment_count
+from degman_core.models.tensors import load_tensors
+from degman_core.models.weights import WeightFile
+
+
+class EnhancerArchitecture(BaseModel, frozen=True, extra="forbid"):
+    # Of each stem layer's output. The generators follow the last.
+    channels: tuple[int, ...]
+    strides: tuple[int, ...]
+    # One for each stage of the paper's method that was kept.
+    generators: int = 1
+    width: int = 32
+    code: int = 64
+
+
+class Tone(nn.Module):
+    """Local gain and offset ahead of the stem, whose first layers lose faint signal for good."""
+
+    def __init__(self, code: int) -> None:
+        super().__init__()
+        self.predict = zeroed(nn.Conv2d(code, 4, 1))
+
+    def forward(self, image: Tensor, cells: Tensor) -> Tensor:
+        log_gain, shift = _smooth(self.predict(cells) / 4).split([1, 3], 1)
+        gain = (2.5 * torch.tanh(log_gain / 2.5)).exp()
+        # Stretching about the local mean keeps gain and offset apart, which eases learning.
+        mean = _smooth(functional.avg_pool2d(image, CELL))
+        grid = torch.cat([gain, mean * (1 - gain) + 0.25 * shift], 1)
+        full = functional.interpolate(grid, scale_factor=float(CELL), mode="bilinear")
+        return image * full[:, :1] + full[:, 1:]
+
+
+def _smooth(grid: Tensor) -> Tensor:
+    return functional.avg_pool2d(grid, 3, 1, 1, count_include_pad=False)
+
+
+class Enhancer(nn.Module):
+    """Gives the repaired output of each stem layer. Untrained, those equal the detector's own."""
+
+    moment_mean: Tensor
+    moment_spread: Tensor
+
+    def __init__(self, architecture: EnhancerArchitecture, detector: Any) -> None:
+        super().__init__()
+        self.architecture = spec = architecture
+        moments = moment_count(spec.channels)
+        self.register_buffer("moment_mean", torch.zeros(moments))
+        self.register_buffer("moment_spread", torch.ones(moments))
+        self.read_cell = nn.Sequential(nn.Linear(moments, spec.code), nn.SiLU())
+        self.read_frame = nn.Sequential(nn.Linear(moments + spec.code, spec.code), nn.Tanh())
+        self.mix = nn.Sequential(nn.Linear(2 * spec.code, spec.code), nn.SiLU())
+        self.tone = Tone(spec.code)
+        self.stem = copy.deepcopy(detector.model[: self.depth]).requires_grad_(True)
+        self.modulations = nn.ModuleList(Modulation(spec.code, count) for count in spec.channels)
+        self.generators = nn.ModuleList(
+            Generator(spec.channels[-1], spec.width, spec.code) for _ in range(spec.generators)
+        )
+
+    @property
+    def depth(self) -> int:
+        return len(self.architecture.channels)
+
+    def moments(self, image: Tensor, unrepaired: Sequence[Tensor]) -> Tensor:
+        return cell_moments(image, unrepaired[: self.depth], self.architecture.strides)
+
+    def condition(self, image: Tensor, unrepaired: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """The toned image and the frame's code, from the cell moments that the monitor reads."""
+        moments = (self.moments(image, unrepaired) - self.moment_mean) / self.moment_spread
+        cells = self.read_cell(moments)
+        code = self.read_frame(torch.cat([moments.mean(1), cells.mean(1)], 1))
+        cells = self.mix(torch.cat([cells, code[:, None].expand_as(cells)], 2))
+        grid = cells.transpose(1, 2).reshape(
+            -1, self.architecture.code, image.shape[2] // CELL, image.shape[3] // CELL
+        )
+        return self.tone(image, grid), code
+
+    def second_pass(
+        self, image: Tensor, unrepaired: Sequence[Tensor]
+    ) -> tuple[list[Tensor], Tensor]:
+        """The stem's outputs ahead of the generators, and the frame's code."""
+        toned, code = self.condition(image, unrepaired)
+        outputs: list[Tensor] = []
+        for layer, modulation in zip(self.stem, self.modulations, strict=True):
+            outputs.append(modulation(layer(layer_input(layer, toned, outputs)), code))
+        return outputs, code
+
+    def forward(self, image: Tensor, unrepaired: Sequence[Tensor]) -> list[Tensor]:
+        outputs, code = self.second_pass(image, unrepaired)
+        for generator in self.generators:
+            outputs[-1] = generator(outputs[-1], code)
+        return outputs
+
+    @classmethod
+    def from_weights(cls, weights: WeightFile, detector: Any) -> "Enhancer":
+        enhancer = cls(EnhancerArchitecture(**weights.about["architecture"]), detector)
+        return load_tensors(enhancer, weights)

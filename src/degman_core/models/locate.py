@@ -1,0 +1,45 @@
+"""Finding a detector's weights by path or name."""
+
+import logging
+from pathlib import Path
+
+from degman_core.errors import DegmanError, DetectorUnavailableError
+from degman_core.storage import models_folder
+
+logger = logging.getLogger(__name__)
+
+
+def locate_detector(detector: str | Path) -> Path:
+    """A path as given, else that name in the models folder, else Ultralytics' download of it."""
+    path = Path(detector).expanduser()
+    if path.suffix.lower() != ".pt":
+        raise DegmanError(
+            f"the detector must be an Ultralytics .pt file or 'none', not '{detector}'"
+        )
+    if path.is_file():
+        return path
+    if path.name != str(detector):
+        raise DegmanError(f"the detector weights {path} do not exist")
+    stored = models_folder() / path.name
+    if not stored.is_file():
+        _download(stored)
+    return stored
+
+
+def _download(target: Path) -> None:
+    from ultralytics.utils.downloads import GITHUB_ASSETS_NAMES, attempt_download_asset
+
+    if target.name not in GITHUB_ASSETS_NAMES:
+        raise DegmanError(
+            f"the detector weights {target.name} are neither in this folder nor in "
+            f"{target.parent}, and Ultralytics publishes none of that name"
+        )
+    logger.info("Downloading %s to %s", target.name, target.parent)
+    try:
+        attempt_download_asset(target, retry=0, progress=False)
+        target.stat()
+    except OSError as error:
+        raise DetectorUnavailableError(
+            f"{target.name} could not be downloaded. Copy it to {target.parent}, set "
+            "DEGMAN_MODELS to a folder that holds it, or give its path as the detector."
+        ) from error

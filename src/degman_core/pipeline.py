@@ -1,0 +1,194 @@
+"""One frame in; detections, S_deg and a level out."""
+
+import copy
+import logging
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from degman_core import engines
+from degman_core.blindness import blind_regime
+from degman_core.calibration import Calibration, Sample
+from degman_core.config import PipelineSettings, validated
+from degman_core.engines.boxes import decode_boxes
+from degman_core.engines.reference import self_test
+from degman_core.engines.spec import Engine, Outputs, Parts
+from degman_core.errors import DegmanError, InferenceError
+from degman_core.frames.frame import Image, check_image
+from degman_core.models import weights
+from degman_core.models.locate import locate_detector
+from degman_core.results import Result, State
+
+logger = logging.getLogger(__name__)
+
+# A shape that comes this many times in a row is a camera's, and worth an engine of its own.
+_FRAMES_BEFORE_TUNING = 30
+
+
+class Pipeline:
+    """A frame's result depends on that frame alone. Call it from one thread at a time."""
+
+    def __init__(self, settings: PipelineSettings, parts: Parts, engine: Engine) -> None:
+        self.settings, self.engine = settings, engine
+        self.monitor = parts.monitors[engine.spec.monitor or 0]
+        self._regimes = self.monitor.about["architecture"]["regimes"]
+        self._default = self._calibration = Calibration.default(self.monitor)
+        self._repairs = (
+            parts.enhancer.about["regimes"] if parts.enhancer and engine.spec.enhancer else []
+        )
+        # These two only decide how fast the next result comes, never what it is.
+        self._expect_repair = settings.enhance == "on"
+        self._streak: tuple[tuple[int, ...], int] = ((), 0)
+        if settings.calibration:
+            self.calibration = Calibration.load(settings.calibration)
+
+    @classmethod
+    def load(cls, detector: str | Path | None = "yolo11n.pt", **settings: Any) -> "Pipeline":
+        """Keywords are the fields of `PipelineSettings`. With no detector, it only monitors."""
+        values = {
+            name: str(value) if isinstance(value, Path) else value
+            for name, value in settings.items()
+        }
+        return cls.from_settings(validated(PipelineSettings, {"detector": str(detector), **values}))
+
+    @classmethod
+    def from_settings(cls, settings: PipelineSettings) -> "Pipeline":
+        parts = find_parts(settings)
+        engine = engines.open_engine(parts, settings.backend, settings.device)
+        _explain_fit(settings, parts, engine)
+        return cls(settings, parts, engine)
+
+    @property
+    def has_detector(self) -> bool:
+        return self.engine.spec.head is not None
+
+    @property
+    def calibration(self) -> Calibration:
+        return self._calibration
+
+    @calibration.setter
+    def calibration(self, calibration: Calibration) -> None:
+        if calibration.monitor != self.monitor.identity:
+            raise DegmanError(
+                f"the calibration was made for another monitor ({calibration.monitor}, not "
+                f"{self.monitor.identity}); run `degman calibrate` again with this detector"
+            )
+        if any(
+            len(c.prototype) != len(self.monitor.tensors["prototype"])
+            for c in calibration.conditions
+        ):
+            raise DegmanError("the calibration is damaged: a prototype has the wrong length")
+        self._calibration = calibration
+
+    def for_camera(self) -> "Pipeline":
+        """A pipeline that shares this one's engine, and takes a calibration of its own."""
+        twin = copy.copy(self)
+        # No camera may hold up the others while its engine compiles.
+        twin._streak = ((0,), 0)
+        return twin
+
+    def self_test(self) -> None:
+        """Raise unless the engine agrees with the FP32 reference on a known picture."""
+        self_test(self.engine)
+
+    def __call__(self, bgr: Image) -> Result:
+        """Score one uint8 H x W x 3 BGR frame of any size."""
+        check_image(bgr)
+        spec, settings = self.engine.spec, self.settings
+        boxes = spec.letterboxes(bgr.shape[1::-1])
+        contents = [box.resize(bgr) for box in boxes]
+        inputs = [box.pad(content) for box, content in zip(boxes, contents, strict=True)]
+        self._tune_if_steady(inputs)
+        blind = blind_regime(contents[0])
+
+        # Both variants of the graph hold the monitor, so a right guess needs one pass.
+        outputs = self._run(inputs, self._expect_repair)
+        embedding, retention = (
+            outputs["embedding"].copy(),
+            0.0 if blind else float(outputs["retention"]),
+        )
+        regime = blind or self._regimes[outputs["regime_logits"].argmax()]
+        repair = self._wants_repair(embedding, regime, bool(blind))
+        if repair != self._expect_repair:
+            outputs, self._expect_repair = self._run(inputs, repair), repair
+
+        s_deg, threshold = self._calibration.score(embedding)
+        if not blind and s_deg <= threshold:
+            level, regime = State.NOMINAL, State.NOMINAL.value
+        else:
+            level = (
+                State.UNSAFE if blind or retention < settings.retention_floor else State.DEGRADED
+            )
+        detections = decode_boxes(outputs, spec, boxes[-1], settings.confidence, settings.iou)
+        return Result(
+            detections, s_deg, threshold, level, regime, retention, repair, bool(blind), embedding
+        )
+
+    def calibrate(
+        self,
+        clean_frames: Iterable[Image] | Mapping[str, Iterable[Image]],
+        false_alarm_rate: float = 0.01,
+    ) -> Calibration:
+        """Fit this pipeline to a healthy camera. A mapping names several conditions."""
+        footage = clean_frames if isinstance(clean_frames, Mapping) else {"clean": clean_frames}
+        samples = {
+            name: (Sample.of(frame, self(frame)) for frame in frames)
+            for name, frames in footage.items()
+        }
+        self.calibration = Calibration.fit(self.monitor, samples, false_alarm_rate)
+        return self.calibration
+
+    def _run(self, inputs: list[Image], enhanced: bool) -> Outputs:
+        outputs = self.engine.run(inputs, enhanced)
+        for name, values in outputs.items():
+            if not np.isfinite(values).all():
+                raise InferenceError(f"inference returned NaN or infinity in {name}")
+        return outputs
+
+    def _wants_repair(self, embedding: Any, regime: str, blind: bool) -> bool:
+        if self.settings.enhance != "auto":
+            return self.settings.enhance == "on"
+        # By the default calibration: a camera that is calibrated for the night is still dark.
+        s_deg, threshold = self._default.score(embedding)
+        return not blind and s_deg > threshold and regime in self._repairs
+
+    def _tune_if_steady(self, inputs: list[Image]) -> None:
+        shape, count = self._streak
+        self._streak = (inputs[0].shape, count + 1 if inputs[0].shape == shape else 1)
+        if not shape or self._streak[1] >= _FRAMES_BEFORE_TUNING:
+            self.engine.tune(inputs, self._expect_repair, wait=not shape)
+
+
+def find_parts(settings: PipelineSettings) -> Parts:
+    detector = None if settings.detector.lower() == "none" else locate_detector(settings.detector)
+    monitors = [Path(settings.monitor)]
+    if settings.monitor == "auto":
+        monitors = [weights.SHARED_MONITOR, weights.AUXILIARY_MONITOR][0 if detector else 1 :]
+    enhancer = None
+    if settings.enhance != "off":
+        path = weights.SHIPPED_ENHANCER if settings.enhancer == "auto" else Path(settings.enhancer)
+        enhancer = weights.WeightFile.load(path, "enhancer")
+    return Parts(
+        detector, tuple(weights.WeightFile.load(path, "monitor") for path in monitors), enhancer
+    )
+
+
+def _explain_fit(settings: PipelineSettings, parts: Parts, engine: Engine) -> None:
+    logger.info("Running with %s", engine.description)
+    train = f"degman train {{}} --detector {settings.detector}"
+    missing = []
+    if engine.spec.monitor:
+        missing.append(
+            f"the auxiliary monitor takes over (`{train.format('monitor IMAGES')}` trains one)"
+        )
+    if parts.enhancer and not engine.spec.enhancer:
+        remedy = f"`{train.format('enhancer --clear IMAGES')}` trains one"
+        if settings.enhance == "on" or settings.enhancer != "auto":
+            raise DegmanError(
+                f"the enhancer does not fit the detector {settings.detector}; {remedy}"
+            )
+        missing.append(f"the enhancer stays off ({remedy})")
+    if missing and parts.detector:
+        logger.warning("The shipped weights are for yolo11n.pt, so %s.", " and ".join(missing))
