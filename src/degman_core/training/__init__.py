@@ -1,0 +1,1 @@
+"""Training the monitor and the enhancer."""

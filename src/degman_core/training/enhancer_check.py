@@ -1,0 +1,72 @@
+"""Deciding without labels whether, and where, an enhancer helps."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from degman_core.degradations.catalogue import MAX_SEVERITY, OPERATORS
+from degman_core.engines.spec import Engine
+from degman_core.frames.frame import Image
+from degman_core.frames.letterbox import Letterbox
+from degman_core.results import Detections
+from degman_core.training.agreement import SAME_BOX, detect_view
+from degman_core.training.images import ImagePool
+from degman_core.training.retention import FRAME_SIZE
+from degman_core.training.views import Shot, ViewRecipe
+
+_LEAST_SEVERITY = 2.0
+
+
+def _net_confidence(detections: Detections, witness: Detections) -> float:
+    """The confidence of the boxes that the witness confirms, less that of those it does not."""
+    confirmed = detections.found_in(witness, SAME_BOX)
+    return float(np.where(confirmed, detections.confidence, -detections.confidence).sum())
+
+
+def clearly_positive(gains: NDArray[Any], errors: float) -> bool:
+    """Whether the mean lies this many standard errors above zero."""
+    return len(gains) > 1 and bool(gains.mean() > errors * gains.std(ddof=1) / len(gains) ** 0.5)
+
+
+def regime_gains(
+    engine: Engine, pool: ImagePool, views: ViewRecipe, regimes: Sequence[str], scenes: int
+) -> dict[str, NDArray[Any]]:
+    """For each regime and scene, how much closer repair brings the boxes to the clean view's."""
+    views = views.model_copy(update={"size": FRAME_SIZE})
+    gains: dict[str, list[float]] = {regime: [] for regime in regimes}
+    for index in tqdm(range(scenes), "Checking where repair helps", leave=False, disable=None):
+        rng = np.random.default_rng(index)
+        shot = Shot.take(pool[index % len(pool)], views, rng)
+        clean = detect_view(engine, shot.view([], rng))
+        for regime in regimes:
+            operators = [operator for operator in OPERATORS.values() if operator.regime == regime]
+            odds = np.array(
+                [views.operator_odds.get(operator.name, 1) + 0.1 for operator in operators]
+            )
+            operator = operators[rng.choice(len(operators), p=odds / odds.sum())]
+            view = shot.view([(operator, rng.uniform(_LEAST_SEVERITY, MAX_SEVERITY))], rng)
+            plain, repaired = (
+                _net_confidence(detect_view(engine, view, enhanced), clean)
+                for enhanced in (False, True)
+            )
+            gains[regime].append(repaired - plain)
+    return {regime: np.array(values) for regime, values in gains.items()}
+
+
+def mirror_agreement(
+    engine: Engine, images: Iterable[Image], enhanced: bool = True
+) -> NDArray[Any]:
+    """A score for real degraded frames: objects survive mirroring; invented ones seldom do."""
+    scores = []
+    for image in images:
+        view = Letterbox.fit(image.shape[1::-1], engine.spec.size).resize(np.array(image))
+        straight, mirrored = (
+            detect_view(engine, side, enhanced) for side in (view, cv2.flip(view, 1))
+        )
+        mirrored.xyxy[:, [0, 2]] = view.shape[1] - mirrored.xyxy[:, [2, 0]]
+        scores.append(_net_confidence(straight, mirrored) + _net_confidence(mirrored, straight))
+    return np.array(scores) / 2

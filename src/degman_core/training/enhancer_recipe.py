@@ -1,0 +1,69 @@
+"""Everything that decides how an enhancer is trained."""
+
+from pydantic import BaseModel, Field
+
+from degman_core.training.views import ViewRecipe
+
+# What a repair can undo gets most of the views; a covered lens has nothing to win back.
+_ODDS = {
+    **dict.fromkeys(("fog", "sensor_noise"), 5.0),
+    **dict.fromkeys(("low_light", "jpeg", "pixelate", "snow", "shake"), 3.0),
+    **dict.fromkeys(
+        ("white_noise", "impulse_noise", "gaussian_blur", "lens_blur", "ice", "drops"), 2.0
+    ),
+    **dict.fromkeys(("veil", "jitter", "shimmer"), 1.5),
+    **dict.fromkeys(("mud", "glare", "darken", "lab_saturation", "speed_blur"), 0.5),
+    **dict.fromkeys(("jpeg2000", "quantisation", "brighten", "mean_shift", "ycbcr_noise"), 0.3),
+    **dict.fromkeys(
+        ("motion_blur", "hsv_saturation", "linear_contrast", "nonlinear_contrast"), 0.3
+    ),
+    **dict.fromkeys(("colour_diffusion", "colour_shift", "sharpen", "smear"), 0.1),
+    **dict.fromkeys(("blockage", "colour_blocks", "displaced_patches"), 0.0),
+}
+
+
+class PairedRecipe(BaseModel, frozen=True, extra="forbid"):
+    """Pre-training on synthetic pairs. The defaults take about 15 minutes on two cores."""
+
+    views: ViewRecipe = ViewRecipe(
+        size=(192, 192),
+        operator_odds=_ODDS,
+        length_odds=(7.5, 2.5),
+        least_severity=1.8,
+        healthy_share=0.15,
+    )
+    clean_share: float = Field(0.05, ge=0, lt=1)
+    batch: int = Field(8, ge=2)
+    steps: int = Field(2500, ge=1)
+    learning_rate: float = Field(2e-3, gt=0)
+    check_scenes: int = Field(
+        60, ge=1, description="Held-out scenes that decide where repair helps."
+    )
+
+
+class UnpairedRecipe(BaseModel, frozen=True, extra="forbid"):
+    """The paper's two stages. Loss weights and Adam's settings are those of its reference code."""
+
+    size: int = Field(192, ge=64, multiple_of=32, description="Side of the training crops.")
+    batch: int = Field(5, ge=2)
+    restoration_steps: int = Field(400, ge=0, description="Stage 1; 0 skips it.")
+    modulation_steps: int = Field(300, ge=0, description="Stage 2; 0 skips it.")
+    discriminator_weights: tuple[float, ...] = Field(
+        (0.5, 0.3, 0.2), min_length=1, max_length=3, description="One discriminator for each."
+    )
+    adversarial: float = Field(5, ge=0)
+    cycle: float = Field(10, ge=0)
+    identity: float = Field(5, ge=0)
+    correlation: float = Field(1000, ge=0)
+    correlation_weights: tuple[float, float, float, float] = (1, 2, 3, 4)
+    content: float = Field(10, ge=0)
+    generator_rate: float = Field(2e-4, gt=0)
+    discriminator_rate: float = Field(1e-4, gt=0)
+    checkpoints: int = Field(2, ge=1, description="Candidates kept from each stage.")
+    keep_last: bool = Field(False, description="Skip the label-free check, for ablations.")
+
+
+class EnhancerRecipe(BaseModel, frozen=True, extra="forbid"):
+    seed: int = Field(0, ge=0)
+    paired: PairedRecipe = PairedRecipe()
+    unpaired: UnpairedRecipe = UnpairedRecipe()

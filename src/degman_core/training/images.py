@@ -1,0 +1,82 @@
+"""A folder of training images, decoded once."""
+
+import logging
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+from tqdm import tqdm
+
+from degman_core.errors import DegmanError, FrameError
+from degman_core.frames.files import list_images, read_image
+from degman_core.frames.frame import Image
+from degman_core.storage import digest, replacing
+
+logger = logging.getLogger(__name__)
+
+# Views are cut at up to twice the network's resolution, so more pixels would go unused.
+_LONG_SIDE = 1280
+_SHORTEST_SIDE = 64
+MAX_IMAGES = 4000
+MIN_IMAGES = 10
+
+
+class ImagePool:
+    """Decoded images on disk, memory-mapped on demand so that worker processes share them."""
+
+    def __init__(self, paths: list[Path]) -> None:
+        self.paths = paths
+
+    @classmethod
+    def prepare(cls, folder: Path, work: Path) -> "ImagePool":
+        """Decode up to `MAX_IMAGES`, spread evenly over the folder and its subfolders."""
+        files = list_images(folder, recursive=True)
+        picks = np.unique(np.linspace(0, len(files) - 1, MAX_IMAGES).astype(int))
+        progress = tqdm(
+            [files[pick] for pick in picks], "Reading images", leave=False, disable=None
+        )
+        paths = [path for file in progress if (path := _decoded(file, work / "images"))]
+        if len(paths) < MIN_IMAGES:
+            raise DegmanError(
+                f"{folder} holds {len(paths)} usable images; training needs {MIN_IMAGES}"
+            )
+        return cls(paths)
+
+    @property
+    def identity(self) -> str:
+        return digest(*(path.name for path in self.paths))
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> Image:
+        image: Image = np.load(self.paths[index], mmap_mode="r")
+        return image
+
+    def draw(self, rng: Generator) -> Image:
+        return self[int(rng.integers(len(self)))]
+
+    def split(self, one_in: int) -> tuple["ImagePool", "ImagePool"]:
+        """Most of the images, and a held-out few."""
+        kept = [path for index, path in enumerate(self.paths) if index % one_in]
+        return ImagePool(kept), ImagePool(self.paths[::one_in])
+
+
+def _decoded(file: Path, folder: Path) -> Path | None:
+    target = folder / f"{digest(file.read_bytes())}.npy"
+    if target.exists():
+        return target
+    try:
+        image = read_image(file)
+    except FrameError as error:
+        logger.warning("Skipping %s", error)
+        return None
+    if (gain := _LONG_SIDE / max(image.shape)) < 1:
+        image = cv2.resize(image, None, fx=gain, fy=gain, interpolation=cv2.INTER_AREA)
+    if min(image.shape[:2]) < _SHORTEST_SIDE:
+        logger.warning("Skipping %s: it is too small to train on", file.name)
+        return None
+    with replacing(target) as scratch:
+        np.save(scratch, image)
+    return target

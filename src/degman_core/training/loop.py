@@ -1,0 +1,67 @@
+"""The optimisation loop that every trainer uses: scheduled, checkpointed and resumable."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from degman_core.errors import DegmanError
+from degman_core.storage import replacing
+
+Batch = TypeVar("Batch")
+
+_CHECKPOINT_SECONDS = 30
+
+
+def descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
+    if not loss.isfinite():
+        raise DegmanError("training diverged (the loss is not finite); lower the learning rate")
+    parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
+    optimiser.zero_grad()
+    torch.autograd.backward(loss, inputs=parameters)
+    nn.utils.clip_grad_norm_(parameters, 5.0)
+    optimiser.step()
+
+
+def fit(
+    title: str,
+    model: nn.Module,
+    optimisers: Sequence[torch.optim.Optimizer],
+    steps: int,
+    batches: Callable[[range], Iterable[Batch]],
+    update: Callable[[Batch, int], Tensor],
+    checkpoint: Path,
+    seed: int,
+    stop: int | None = None,
+) -> None:
+    """Call `update(batch, step)` for each step that the checkpoint has not seen yet.
+
+    `stop` ends early, without changing the schedule.
+    The learning rates warm up and then fall on a cosine. All state lives in `model` and
+    `optimisers`, and each step is seeded, so a resumed run ends where an unbroken one would.
+    """
+    stateful: list[Any] = [model, *optimisers]
+    done, stop = 0, stop or steps
+    if checkpoint.exists():
+        done, states = torch.load(checkpoint, map_location="cpu")
+        for part, state in zip(stateful, states, strict=True):
+            part.load_state_dict(state)
+    remaining = range(done, stop)
+    saved_at = time.monotonic()
+    with tqdm(desc=title, initial=done, total=steps, unit="step", disable=None) as progress:
+        for step, batch in zip(remaining, batches(remaining), strict=True):
+            torch.manual_seed(seed * 1_000_003 + step)
+            scale = min((step + 1) / (0.03 * steps), 0.5 + 0.5 * math.cos(math.pi * step / steps))
+            for group in (group for optimiser in optimisers for group in optimiser.param_groups):
+                group["lr"] = group.setdefault("peak_lr", group["lr"]) * scale
+            progress.set_postfix(loss=f"{update(batch, step).item():.3f}", refresh=False)
+            progress.update()
+            if step + 1 == stop or time.monotonic() - saved_at > _CHECKPOINT_SECONDS:
+                with replacing(checkpoint) as scratch:
+                    torch.save((step + 1, [part.state_dict() for part in stateful]), scratch)
+                saved_at = time.monotonic()

@@ -1,0 +1,112 @@
+"""Training views: a crop as some camera would deliver it, clean and degraded."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+from pydantic import BaseModel, Field, field_validator
+
+from degman_core.degradations import fields
+from degman_core.degradations.catalogue import OPERATORS, Composition, compose, sample_composition
+from degman_core.degradations.fields import Array
+from degman_core.degradations.healthy import healthy_camera
+from degman_core.frames.frame import Image
+from degman_core.frames.letterbox import STRIDE, Letterbox
+
+# Frames smaller than the network's input are enlarged; down to this ratio that is healthy.
+_LEAST_ZOOM = 0.75
+# More views for what cameras really meet, and for what is subtle or varies a lot between draws.
+_ODDS = {
+    **dict.fromkeys(("drops", "shimmer", "overexposure", "blockage", "fog"), 3.5),
+    **dict.fromkeys(("jpeg", "pixelate", "gaussian_blur", "hsv_saturation", "lab_saturation"), 2.5),
+    **dict.fromkeys(("snow", "ice", "mud", "smear", "low_light", "sensor_noise"), 2.0),
+    **dict.fromkeys(("rain", "veil", "glare", "shake", "speed_blur"), 1.5),
+    **dict.fromkeys(
+        ("colour_diffusion", "colour_shift", "displaced_patches", "colour_blocks"), 0.4
+    ),
+    **dict.fromkeys(("jpeg2000", "quantisation", "sharpen", "ycbcr_noise"), 0.5),
+}
+
+
+class ViewRecipe(BaseModel, frozen=True, extra="forbid"):
+    size: tuple[int, int] = Field((320, 192), description="Width and height, multiples of 32.")
+    operator_odds: dict[str, float] = Field(
+        _ODDS, description="Odds of each operator, 1 if it is not listed; 0 drops it."
+    )
+    vehicle_operators: bool = Field(True, description="Use weather, lens and mount operators too.")
+    length_odds: tuple[float, ...] = Field((7, 2.5, 0.5), description="Of one, two, ... operators.")
+    least_severity: float | None = Field(
+        0.7,
+        ge=0,
+        le=5,
+        description="Severities run from this to 6; null draws ARNIQA's five levels.",
+    )
+    healthy_share: float = Field(0.6, ge=0, le=1, description="Views varied as sound cameras vary.")
+
+    @field_validator("size")
+    @classmethod
+    def _whole_cells(cls, size: tuple[int, int]) -> tuple[int, int]:
+        if any(side <= 0 or side % STRIDE for side in size):
+            raise ValueError(f"sides must be positive multiples of {STRIDE}")
+        return size
+
+    @field_validator("operator_odds")
+    @classmethod
+    def _known_operators(cls, odds: dict[str, float]) -> dict[str, float]:
+        if unknown := odds.keys() - OPERATORS.keys():
+            raise ValueError(f"unknown operators {sorted(unknown)}; choose from {list(OPERATORS)}")
+        return odds
+
+    def composition(self, rng: Generator) -> Composition:
+        weights = {
+            name: self.operator_odds.get(name, 1)
+            for name, operator in OPERATORS.items()
+            if operator.in_paper or self.vehicle_operators
+        }
+        return sample_composition(weights, self.length_odds, self.least_severity, rng)
+
+
+@dataclass(frozen=True)
+class Shot:
+    """A healthy float image at the camera's resolution, and its way into the network."""
+
+    image: Array
+    letterbox: Letterbox
+
+    @classmethod
+    def take(cls, source: Image, recipe: ViewRecipe, rng: Generator) -> "Shot":
+        width, height = recipe.size
+        if rng.random() < 0.5:
+            bars = int(rng.integers(min(STRIDE, height // 6)))
+            width, height = (width, height - bars) if rng.random() < 0.8 else (width - bars, height)
+        # Zoom is source pixels to a network pixel; oversampling is camera pixels to one.
+        widest = min(source.shape[1] / width, source.shape[0] / height)
+        zooms = [1, rng.uniform(_LEAST_ZOOM, max(widest, 1)), widest]
+        zoom = min(widest, float(rng.choice(zooms, p=[0.35, 0.2, 0.45])))
+        oversampling = min(zoom, float(rng.choice([1, rng.uniform(1, 2), 2], p=[0.4, 0.15, 0.45])))
+        crop = _crop(source, int(width * zoom), int(height * zoom), rng)
+        camera = (int(width * oversampling), int(height * oversampling))
+        image = fields.to_float(cv2.resize(crop, camera, interpolation=cv2.INTER_AREA))
+        if rng.random() < recipe.healthy_share:
+            image = healthy_camera(image, oversampling, rng)
+        return cls(image, Letterbox(camera, (width, height), recipe.size))
+
+    def view(self, composition: Composition, rng: Generator) -> Image:
+        """The network's input after these degradations have hit the camera."""
+        frame = fields.to_uint8(compose(self.image, composition, rng))
+        return self.letterbox.pad(self.letterbox.resize(frame))
+
+
+def _crop(source: Image, width: int, height: int, rng: Generator) -> Image:
+    top = rng.integers(source.shape[0] - height + 1)
+    left = rng.integers(source.shape[1] - width + 1)
+    crop = np.ascontiguousarray(source[top : top + height, left : left + width])
+    return cv2.flip(crop, 1) if rng.random() < 0.5 else crop
+
+
+def half_crop(view: Image) -> Image:
+    """The paper's hard negative: the same content and degradation, at half the resolution."""
+    height, width = view.shape[:2]
+    centre = view[height // 4 : height * 3 // 4, width // 4 : width * 3 // 4]
+    return cv2.resize(centre, (width, height))

@@ -1,0 +1,5 @@
+# The shipped enhancer.
+#   degman train enhancer --clear IMAGES --recipe training/enhancer-yolo11n.yaml
+paired:
+  steps: 8000
+  check_scenes: 100
