@@ -1,0 +1,156 @@
+"""degman eval"""
+
+import importlib.util
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from cyclopts import App
+
+from degman_core.cli.options import PIPELINE, PipelineOptions
+from degman_core.errors import DegmanError
+from degman_core.frames import open_source
+from degman_core.models.locate import locate_detector
+from degman_core.pipeline import Pipeline
+from degman_core.storage import set_aside
+
+app = App("eval", "Measure the monitor or the enhancer.")
+
+_OUT = Path("degman-eval")
+_MAP_POINTS = 1000
+
+
+def _need_extra() -> None:
+    if not all(map(importlib.util.find_spec, ("imagecorruptions", "sklearn", "tabulate"))):
+        raise DegmanError(
+            "evaluation needs the eval extra: run pip install '.[eval]' in degman's folder"
+        )
+
+
+def _publish(report: str, path: Path) -> None:
+    path.write_text(report, "utf-8")
+    print(f"{report}\nWrote {path}")
+
+
+@app.command
+def monitor(
+    clean: list[Path],
+    /,
+    *,
+    adverse: list[Path] | None = None,
+    rounds: int | None = None,
+    baselines: bool = True,
+    out: Path = _OUT,
+    cache: Path | None = None,
+    pipeline: PipelineOptions = PIPELINE,
+) -> None:
+    """How well S_deg tells clean frames from degraded ones.
+
+    Args:
+        clean: Sources of clean frames. Several are reported apart and pooled.
+        adverse: A source of really degraded frames to compare with. Can be repeated.
+        rounds: Benchmark corruptions for each image, 0 to 19; 1 by default, or 0 with --adverse.
+        baselines: Also score detector confidence, feature density and block rules.
+        out: The folder for monitor.md, the scores and the plots.
+        cache: A folder that keeps the corrupted images between runs.
+    """
+    _need_extra()
+    from degman_core.evaluation import corruptions, plots
+    from degman_core.evaluation.monitor import score_sets
+    from degman_core.evaluation.monitor_report import monitor_report
+
+    sets = [{str(path): open_source(path) for path in paths} for paths in (clean, adverse or [])]
+    loaded = Pipeline.from_settings(
+        pipeline.model_copy(update={"enhance": "off", "confidence": 0.02 if baselines else 0.25})
+    )
+    rounds = int(not adverse) if rounds is None else rounds
+    scores = score_sets(loaded, sets[0], sets[1], rounds, corruptions.corrupter(cache), baselines)
+    set_aside(out, ("monitor.md", "scores.npz", "histograms.png", "manifold.png"))
+    np.savez_compressed(out / "scores.npz", **scores)  # type: ignore[arg-type]
+    given = scores["name"] == ""
+    groups = {
+        name: scores["S_deg"][given & (scores["dataset"] == name)] for name in (*sets[0], *sets[1])
+    }
+    groups |= {f"severity {s}": scores["S_deg"][scores["severity"] == s] for s in (1, 3, 5)}
+    plots.plot_histograms(
+        {name: values for name, values in groups.items() if len(values)}, out / "histograms.png"
+    )
+    shown = np.flatnonzero(given | (scores["severity"] == 5))
+    shown = shown[:: len(shown) // _MAP_POINTS + 1]
+    labels = np.where(
+        given, np.where(scores["kind"] == "clean", "clean", scores["dataset"]), scores["name"]
+    )
+    plots.plot_maps(
+        {"The monitor's embeddings": scores["embedding"][shown]},
+        labels[shown],
+        out / "manifold.png",
+    )
+    _publish(monitor_report(scores), out / "monitor.md")
+
+
+@app.command
+def detector(
+    dataset: Path,
+    *,
+    split: str = "val",
+    images: Path | None = None,
+    condition: list[str] | None = None,
+    compare: list[Path] | None = None,
+    out: Path = _OUT,
+    cache: Path | None = None,
+    pipeline: PipelineOptions = PIPELINE,
+) -> None:
+    """mAP of the plain detector, CLAHE and the enhancer, side by side.
+
+    Args:
+        dataset: An Ultralytics data.yaml or its folder, or a COCO annotations file.
+        split: Which of the data.yaml's splits.
+        images: The folder of a COCO file's images; by default the file's own.
+        condition: clean (the default), or such as mixed:3 or fog+snow:2. Can be repeated.
+        compare: Another enhancer to add to the table. Can be repeated.
+        out: The folder for detector.md.
+        cache: A folder that keeps the corrupted images between runs.
+    """
+    _need_extra()
+    from degman_core.evaluation.corruptions import corrupter
+    from degman_core.evaluation.datasets import load_dataset
+    from degman_core.evaluation.detector import LEAST_CONFIDENCE, Method, clahe, detector_report
+
+    def load(**changes: str) -> Pipeline:
+        return Pipeline.from_settings(
+            pipeline.model_copy(update={"confidence": LEAST_CONFIDENCE, **changes})
+        )
+
+    examples, plain = load_dataset(dataset, split, images), load(enhance="off")
+    methods: dict[str, Method] = {"plain": plain, "CLAHE": lambda bgr: plain(clahe(bgr))}
+    if (enhanced := load()).engine.spec.enhancer:
+        methods[f"enhance={pipeline.enhance}"] = enhanced
+    methods |= {str(path): load(enhancer=str(path)) for path in compare or []}
+    report = detector_report(
+        examples, condition or ["clean"], methods, plain.engine.spec.names, corrupter(cache)
+    )
+    set_aside(out, ["detector.md"])
+    _publish(report, out / "detector.md")
+
+
+@app.command
+def prior(clean: Path, *, detector: str = "yolo11n.pt", count: int = 100, out: Path = _OUT) -> None:
+    """Draw the Deep Channel Prior: Gram matrices cluster by degradation where raw features do not.
+
+    Args:
+        clean: A source of clean frames.
+        detector: Ultralytics weights, by path or name.
+        count: How many of the frames to use.
+        out: The folder for prior.png.
+    """
+    _need_extra()
+    from degman_core.evaluation.corruptions import corrupter
+    from degman_core.evaluation.prior import plot_prior
+
+    frames = islice(open_source(clean).images(), count)
+    set_aside(out, ["prior.png"])
+    for title, accuracy in plot_prior(
+        locate_detector(detector), frames, corrupter(None), out / "prior.png"
+    ).items():
+        print(f"{title}: the nearest neighbours name the degradation in {accuracy:.0f}% of views")
+    print(f"Wrote {out / 'prior.png'}")

@@ -1,0 +1,91 @@
+"""degman train"""
+
+from pathlib import Path
+
+from cyclopts import App
+
+from degman_core.config import read_yaml
+from degman_core.models.locate import locate_detector
+from degman_core.storage import set_aside
+
+app = App("train", "Train a monitor or an enhancer. Run the same command again to resume.")
+
+
+@app.command
+def monitor(
+    images: Path,
+    *,
+    detector: str = "yolo11n.pt",
+    out: Path = Path("monitor.safetensors"),
+    recipe: Path | None = None,
+    work: Path | None = None,
+    device: str = "auto",
+) -> None:
+    """Train a degradation monitor on clean, unlabelled images.
+
+    Args:
+        images: A folder of clean images that show what the detector detects.
+        detector: Ultralytics weights, by path or name.
+        out: The weight file. An earlier one is moved aside.
+        recipe: A YAML file of settings. Without one, a shared head is trained.
+        work: The folder for caches and checkpoints; OUT.work by default.
+        device: auto, cpu, cuda or cuda:N.
+    """
+    from degman_core.engines.torch_backend import torch_device
+    from degman_core.training.monitor_recipe import MonitorRecipe
+    from degman_core.training.monitor_trainer import MonitorTrainer
+
+    settings = read_yaml(MonitorRecipe, recipe) if recipe else MonitorRecipe()
+    work = work or out.with_suffix(".work")
+    trainer = MonitorTrainer(
+        settings, locate_detector(detector), images, work, torch_device(device)
+    )
+    weights = trainer.train()
+    set_aside(out.parent, [out.name])
+    weights.save(out)
+    if settings.form == "joint":
+        detector = str(out.with_suffix(".detector.pt"))
+        set_aside(out.parent, [Path(detector).name])
+        Path(detector).write_bytes(trainer.detector.read_bytes())
+    print(f"Wrote {out}. Use it with --detector {detector} --monitor {out}; {work} can be deleted.")
+
+
+@app.command
+def enhancer(
+    *,
+    clear: Path,
+    degraded: Path | None = None,
+    detector: str = "yolo11n.pt",
+    out: Path = Path("enhancer.safetensors"),
+    start: Path | None = None,
+    recipe: Path | None = None,
+    work: Path | None = None,
+    device: str = "auto",
+) -> None:
+    """Train an enhancer (UFEM) on unlabelled images, with the detector frozen.
+
+    Args:
+        clear: A folder of clean images.
+        degraded: About 100 unpaired degraded images to adapt to. Without them, only pre-train.
+        detector: Ultralytics weights, by path or name.
+        out: The weight file. An earlier one is moved aside.
+        start: The enhancer to adapt: by default the shipped one if it fits, else a new one.
+        recipe: A YAML file of settings.
+        work: The folder for caches and checkpoints; OUT.work by default.
+        device: auto, cpu, cuda or cuda:N.
+    """
+    from degman_core.engines.torch_backend import torch_device
+    from degman_core.training.enhancer_recipe import EnhancerRecipe
+    from degman_core.training.enhancer_trainer import EnhancerTrainer
+
+    settings = read_yaml(EnhancerRecipe, recipe) if recipe else EnhancerRecipe()
+    work = work or out.with_suffix(".work")
+    trainer = EnhancerTrainer(
+        settings, locate_detector(detector), clear, work, torch_device(device)
+    )
+    weights = trainer.adapt(degraded, start) if degraded else trainer.pretrain()
+    set_aside(out.parent, [out.name])
+    weights.save(out)
+    print(weights.about["outcome"])
+    print(f"With enhance=auto it repairs: {', '.join(weights.about['regimes']) or 'nothing'}.")
+    print(f"Wrote {out}. Use it with --enhancer {out}; {work} can be deleted.")

@@ -1,0 +1,1 @@
+"""Measuring the monitor and the enhancer. Needs the `eval` extra."""
