@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, ValidationError, field_validator, model_validator
 
 from degman_core.errors import DegmanError
 
@@ -41,6 +41,12 @@ class PipelineSettings(Settings, frozen=True):
     device: str = Field(
         "auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu, cuda or cuda:N."
     )
+
+    @field_validator("enhance", mode="before")
+    @classmethod
+    def _yaml_switch(cls, value: Any) -> Any:
+        # YAML reads a bare on or off as a boolean.
+        return ("on" if value else "off") if isinstance(value, bool) else value
 
 
 class GateSettings(Settings, frozen=True):

@@ -14,8 +14,8 @@ from degman_core.frames.frame import Frame, Image, check_size
 
 # FFmpeg would also take text files, and playlists that name other hosts.
 VIDEO_SUFFIXES = frozenset(
-    f".{name}"
-    for name in "3gp avi flv h264 h265 hevc m4v mjpeg mkv mov mp4 mpeg mpg mts ogv ts webm wmv".split()  # noqa: SIM905
+    {".3gp", ".avi", ".flv", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".ts"}
+    | {".webm", ".wmv", ".h264", ".h265", ".hevc", ".mjpeg"}
 )
 # A damaged stretch makes reads fail for a while before the video goes on.
 _FAILED_READS_AT_END = 300

@@ -1,0 +1,51 @@
+"""ros2 launch degman_ros replay.launch.py source:=PATH [rviz:=true] [degrade:="fog:4@2-5"]"""
+
+from launch import LaunchDescription
+from launch.actions import DeclareLaunchArgument, IncludeLaunchDescription, Shutdown
+from launch.conditions import IfCondition
+from launch.launch_description_sources import PythonLaunchDescriptionSource
+from launch.substitutions import LaunchConfiguration, PathJoinSubstitution
+from launch_ros.actions import Node
+from launch_ros.parameter_descriptions import ParameterValue
+from launch_ros.substitutions import FindPackageShare
+
+# Name, type, default, description.
+ARGUMENTS = (
+    ("source", str, None, "An image folder, a video, a KITTI raw drive or a bag."),
+    ("topic", str, "", "A bag's camera topic."),
+    ("rate", float, "10.0", "Frames a second, for sources that have no times."),
+    ("loop", bool, "true", "Start again at the end."),
+    ("degrade", str, "", "Faults to inject, such as 'fog:4@2-5 drop@8-9'."),
+)
+
+
+def generate_launch_description() -> LaunchDescription:
+    share = FindPackageShare("degman_ros")
+    monitor = PathJoinSubstitution([share, "launch", "monitor.launch.py"])
+    parameters = {
+        name: ParameterValue(LaunchConfiguration(name), value_type=kind)
+        for name, kind, *_ in ARGUMENTS
+    }
+    return LaunchDescription(
+        [
+            *(
+                DeclareLaunchArgument(name, default_value=default, description=text)
+                for name, _, default, text in ARGUMENTS
+            ),
+            DeclareLaunchArgument("rviz", default_value="false", description="Open rviz2."),
+            IncludeLaunchDescription(PythonLaunchDescriptionSource(monitor)),
+            Node(
+                package="degman_ros",
+                executable="degman_replay",
+                output="screen",
+                parameters=[parameters],
+                on_exit=Shutdown(),
+            ),
+            Node(
+                package="rviz2",
+                executable="rviz2",
+                arguments=["-d", PathJoinSubstitution([share, "config", "degman.rviz"])],
+                condition=IfCondition(LaunchConfiguration("rviz")),
+            ),
+        ]
+    )

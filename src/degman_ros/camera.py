@@ -1,0 +1,202 @@
+"""One camera inside the node: its newest frame, its gate and its topics."""
+
+import statistics
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from rclpy.node import Node
+
+from degman_core.calibration import Calibration
+from degman_core.frames import decode_image
+from degman_core.frames.decode import message_bytes
+from degman_core.frames.source import attempt
+from degman_core.gate import Gate, Verdict
+from degman_core.pipeline import Pipeline
+from degman_core.report.annotate import annotate
+from degman_core.report.messages import CAMERA_TOPICS, frame_values
+from degman_core.results import State
+from degman_core.stream import LagTracker, RepeatDetector
+from degman_core.watch import Scored, score
+from degman_ros.dialect import MESSAGES, message_class
+from degman_ros.live_calibration import LiveCalibration
+from degman_ros.parameters import CameraSettings, NodeSettings
+from degman_ros.subscription import ImageSubscription
+
+_STATISTICS_SECONDS = 3.0
+
+
+class _Arrival(NamedTuple):
+    message: Any
+    time: float
+    repeated: bool
+    # Why the frame is too old to trust, if it is.
+    lateness: str | None
+
+
+class Camera:
+    """The executor delivers frames, the worker scores them, the heartbeat asks for verdicts."""
+
+    def __init__(
+        self,
+        node: Node,
+        name: str,
+        own: CameraSettings,
+        settings: NodeSettings,
+        pipeline: Pipeline,
+        wake: Callable[[], None],
+    ) -> None:
+        self.name, self._node, self._own, self._wake = name, node, own, wake
+        self._pipeline = pipeline.for_camera()
+        if own.calibration:
+            self._pipeline.calibration = Calibration.load(own.calibration)
+        self._lock = threading.Lock()
+        self._subscription: ImageSubscription | None = None
+        self._gate = Gate()
+        self.apply(settings)
+        self.stop()
+        self._publishers = {
+            topic: node.create_publisher(
+                message_class(kind), f"~/{name}/{topic}", 1 if topic == "annotated" else 10
+            )
+            for topic, kind in CAMERA_TOPICS.items()
+        }
+        self._calibration = LiveCalibration(node, name, self._pipeline, lambda: self._settings)
+
+    def apply(self, settings: NodeSettings) -> None:
+        self._settings = self._gate.settings = self._pipeline.settings = settings
+
+    def start(self) -> None:
+        self.stop()
+        topic = self._own.image or f"/{self.name}/image_raw"
+        self._subscription = ImageSubscription(
+            self._node, topic, self._own.reliability, self._receive
+        )
+
+    def stop(self) -> None:
+        if self._subscription is not None:
+            self._subscription.close()
+        with self._lock:
+            self._subscription = None
+            self._gate, self._repeats = Gate(self._settings), RepeatDetector()
+            # One for the steady clock and one for simulated time.
+            self._lags = {False: LagTracker(), True: LagTracker()}
+            self._pending: _Arrival | None = None
+            self.latest: Scored | None = None
+            self._arrivals: deque[float] = deque()
+            self._latencies: deque[float] = deque(maxlen=100)
+            self._received = self._dropped = 0
+            self._stamp_lag: float | str = ""
+            self.status_sent = self._last_arrival = -float("inf")
+
+    def destroy(self) -> None:
+        self.stop()
+        self._calibration.destroy()
+        for publisher in self._publishers.values():
+            self._node.destroy_publisher(publisher)
+
+    def poll(self) -> None:
+        if self._subscription is not None:
+            self._subscription.refresh()
+        self._calibration.poll()
+
+    def _receive(self, message: Any) -> None:
+        now = time.monotonic()
+        arrival = _Arrival(
+            message,
+            now,
+            self._repeats.is_repeat(message_bytes(message)),
+            self._lateness(message, now),
+        )
+        with self._lock:
+            self._received += 1
+            self._dropped += self._pending is not None
+            self._pending, self._last_arrival = arrival, now
+            self._arrivals.append(now)
+        self._wake()
+
+    def _lateness(self, message: Any, now: float) -> str | None:
+        stamp = message.header.stamp.sec + message.header.stamp.nanosec / 1e9
+        clock = self._node.get_clock()
+        ros_now, limits = clock.now().nanoseconds / 1e9, self._settings
+        self._stamp_lag = ros_now - stamp if stamp and ros_now else ""
+        # A simulation may run at any speed, so there its own clock is the measure.
+        simulated = bool(clock.ros_time_is_active and ros_now)
+        extra = self._lags[simulated].extra_lag(ros_now if simulated else now, stamp)
+        if limits.max_age and not abs(ros_now - stamp) <= limits.max_age:
+            return f"frames are late: their stamps are over {limits.max_age:g} s from the clock"
+        if extra > limits.max_extra_lag:
+            return f"frames are late: their lag grew by over {limits.max_extra_lag:g} s"
+        return None
+
+    def process_newest(self) -> bool:
+        """Returns whether there was a frame."""
+        with self._lock:
+            arrival, self._pending, gate = self._pending, None, self._gate
+        if arrival is None:
+            return False
+        header = arrival.message.header
+        frame = attempt(
+            arrival.time,
+            partial(decode_image, arrival.message, self._own.bit_depth, self._own.encoding),
+        )
+        scored = score(self._pipeline, frame)
+        if gate is not self._gate:  # The node was deactivated meanwhile.
+            return True
+        if scored.result is not None:
+            if self._pipeline.has_detector:
+                self._publishers["detections"].publish(
+                    MESSAGES.detections(header, scored.result.detections)
+                )
+            self._publishers["s_deg"].publish(MESSAGES.s_deg(scored.result))
+            if not arrival.repeated:
+                self._calibration.offer(scored)
+        with self._lock:
+            self.latest = scored = replace(scored, error=scored.error or arrival.lateness)
+            self._latencies.append(time.monotonic() - arrival.time)
+            # Counted at its arrival, so that a slow result does not pass for a fresh one.
+            scored.count(gate, arrival.time, arrival.repeated)
+        verdict = self.verdict()
+        self.publish_status(header, self.status(verdict))
+        if self._publishers["annotated"].get_subscription_count():
+            self._publishers["annotated"].publish(MESSAGES.image(header, annotate(scored, verdict)))
+        return True
+
+    def verdict(self, stalled: bool = False) -> Verdict:
+        """`stalled` says that the worker is stuck, which is then why frames go unused."""
+        with self._lock:
+            now, subscription = time.monotonic(), self._subscription
+            verdict = self._gate.verdict(now)
+            silent = now - self._last_arrival > self._settings.timeout
+        if verdict.state == State.STALE and silent and subscription is not None:
+            return verdict._replace(cause=f"{verdict.cause}: {subscription.diagnosis}")
+        if verdict.state == State.STALE and stalled:
+            return verdict._replace(cause="inference does not return in time")
+        return verdict
+
+    def status(self, verdict: Verdict) -> Any:
+        with self._lock:
+            now = time.monotonic()
+            while self._arrivals and self._arrivals[0] < now - _STATISTICS_SECONDS:
+                self._arrivals.popleft()
+            topic = self._subscription.topic if self._subscription else ""
+            values = {
+                **frame_values(
+                    self.latest if now - self._last_arrival <= self._settings.timeout else None
+                ),
+                "topic": topic,
+                "rate_hz": len(self._arrivals) / _STATISTICS_SECONDS,
+                "latency_ms": 1000 * statistics.median(self._latencies) if self._latencies else "",
+                "stamp_lag_s": self._stamp_lag,
+                "received": self._received,
+                "dropped": self._dropped,
+            }
+        return MESSAGES.status(f"{self._node.get_name()}: {self.name}", self.name, verdict, values)
+
+    def publish_status(self, header: Any, status: Any) -> None:
+        self.status_sent = time.monotonic()
+        self._publishers["status"].publish(MESSAGES.diagnostics(header, [status]))

@@ -1,0 +1,30 @@
+"""Making rclpy's messages, for `degman_core.report.messages`."""
+
+import array
+import importlib
+from functools import cache
+from typing import Any
+
+from degman_core.frames.frame import Image
+from degman_core.report.messages import Messages
+
+
+@cache
+def message_class(type_name: str) -> Any:
+    module, _, name = type_name.replace("/", ".").rpartition(".")
+    return getattr(importlib.import_module(module), name)
+
+
+class _RclpyDialect:
+    def make(self, type_name: str, /, **fields: Any) -> Any:
+        return message_class(type_name)(**fields)
+
+    def octet(self, value: int) -> bytes:
+        return bytes([value])
+
+    def octets(self, data: Image) -> Any:
+        # rclpy checks any other sequence byte by byte.
+        return array.array("B", data.tobytes())
+
+
+MESSAGES = Messages(_RclpyDialect())

@@ -1,0 +1,46 @@
+"""Running a node until it is told to stop, with ROS still up for its last words."""
+
+import logging
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import rclpy
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.signals import SignalHandlerOptions
+
+
+class _RosLog(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        logger = rclpy.logging.get_logger("degman")
+        # rclpy ties a severity to each line of code that logs.
+        if record.levelno >= logging.WARNING:
+            logger.warning(record.getMessage())
+        else:
+            logger.info(record.getMessage())
+
+
+@contextmanager
+def ros_session(arguments: list[str] | None) -> Iterator[threading.Event]:
+    """Yields an event that SIGINT and SIGTERM set."""
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    # rclpy's own handlers would end the context before the gate could be closed.
+    rclpy.init(args=arguments, signal_handler_options=SignalHandlerOptions.NO)
+    core_log = logging.getLogger("degman_core")
+    core_log.addHandler(_RosLog())
+    core_log.setLevel(logging.INFO)
+    try:
+        yield stop
+    finally:
+        rclpy.try_shutdown()
+
+
+def spin_until(node: Node, stop: threading.Event) -> None:
+    executor = SingleThreadedExecutor()
+    executor.add_node(node)
+    while not stop.is_set():
+        executor.spin_once(timeout_sec=0.1)

@@ -1,0 +1,12 @@
+import pytest
+
+
+@pytest.fixture(scope="module")
+def start(tmp_path_factory, yolo11n, loaded):
+    """Starts a node. `loaded` has filled the engine cache for it."""
+    from ros.rig import Rig
+
+    def start(command=None, **parameters):
+        return Rig(tmp_path_factory.mktemp("rig"), {"detector": yolo11n, **parameters}, command)
+
+    return start
