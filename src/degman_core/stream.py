@@ -25,7 +25,7 @@ class RepeatDetector:
 
     def is_repeat(self, data: Image) -> bool:
         flat = data.reshape(-1)
-        # An odd stride visits every channel and column.
+        # An odd stride does not fall into step with the rows.
         fingerprint = zlib.crc32(
             np.ascontiguousarray(flat[:: len(flat) // _SAMPLED_BYTES | 1]).data
         )

@@ -25,7 +25,12 @@ def clone(target):
 
 
 def build(workspace):
-    subprocess.run([sys.executable, "-m", "colcon", "build"], cwd=workspace, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "colcon", "build"],
+        cwd=workspace,
+        check=True,
+        stdout=subprocess.DEVNULL,
+    )
     return workspace / "install"
 
 
@@ -90,11 +95,12 @@ def test_launch_files(install, name, yolo11n, data, kitti, tmp_path, monkeypatch
     monkeypatch.setenv("AMENT_PREFIX_PATH", os.environ.get("AMENT_PREFIX_PATH", sys.prefix))
     argument = "image:=/front/image_raw" if name == "monitor" else f"source:={data / 'kitti'}"
     command = sourced(
-        install, "ros2", "launch", "degman_ros", f"{name}.launch.py", "--noninteractive"
+        install, "ros2", "launch", "--noninteractive", "degman_ros", f"{name}.launch.py"
     )
     with Rig(tmp_path, {}, [*command, f"detector:={yolo11n}", argument], namespace="") as rig:
         camera = rig.camera(kitti, "front")
-        rig.wait_safe(True, seconds=120)
+        rig.wait_active()
+        rig.wait_safe(True, seconds=30)
         assert rig.next("degman/camera/detections").detections
         if name == "monitor":
             for fault in ("fog", "camera stops"):

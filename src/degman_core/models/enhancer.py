@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from degman_core.models.detector import layer_input
 from degman_core.models.generator import Generator, Modulation, zeroed
-from degman_core.models.moments import CELL, cell_moments, moment_count
+from degman_core.models.moments import CELL, cell_moments, cell_rows, moment_count
 from degman_core.models.tensors import load_tensors
 from degman_core.models.weights import WeightFile
 
@@ -33,14 +33,28 @@ class Tone(nn.Module):
         super().__init__()
         self.predict = zeroed(nn.Conv2d(code, 4, 1))
 
-    def forward(self, image: Tensor, cells: Tensor) -> Tensor:
+    def forward(self, image: Tensor, cells: Tensor, cell_means: Tensor) -> Tensor:
         log_gain, shift = _smooth(self.predict(cells) / 4).split([1, 3], 1)
         gain = (2.5 * torch.tanh(log_gain / 2.5)).exp()
         # Stretching about the local mean keeps gain and offset apart, which eases learning.
-        mean = _smooth(functional.avg_pool2d(image, CELL))
-        grid = torch.cat([gain, mean * (1 - gain) + 0.25 * shift], 1)
-        full = functional.interpolate(grid, scale_factor=float(CELL), mode="bilinear")
-        return image * full[:, :1] + full[:, 1:]
+        offset = _smooth(cell_means) * (1 - gain) + 0.25 * shift
+        toned = cell_rows(image) * _spread_out(gain.expand_as(offset)) + _spread_out(offset)
+        return toned.reshape(image.shape).contiguous(memory_format=torch.channels_last)
+
+
+def _spread_out(grid: Tensor) -> Tensor:
+    """Bilinear enlargement of a cell grid, laid out as `cell_rows`.
+
+    Written as broadcasts, which engines fuse: their own resize is slow for so few channels.
+    """
+    wide = functional.interpolate(grid, scale_factor=(1.0, float(CELL)), mode="bilinear")
+    steps = functional.pad(wide[:, :, 1:] - wide[:, :, :-1], (0, 0, 1, 1))
+    centre, above, below = (
+        part.reshape(wide.shape[0], -1, 1, wide.shape[3])
+        for part in (wide, steps[:, :, :-1], steps[:, :, 1:])
+    )
+    place = grid.new_tensor([[(row + 0.5) / CELL - 0.5] for row in range(CELL)])
+    return centre + above * place.clamp(max=0) + below * place.clamp(min=0)
 
 
 def _smooth(grid: Tensor) -> Tensor:
@@ -78,14 +92,21 @@ class Enhancer(nn.Module):
 
     def condition(self, image: Tensor, unrepaired: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """The toned image and the frame's code, from the cell moments that the monitor reads."""
-        moments = (self.moments(image, unrepaired) - self.moment_mean) / self.moment_spread
+        raw = self.moments(image, unrepaired)
+        moments = (raw - self.moment_mean) / self.moment_spread
         cells = self.read_cell(moments)
         code = self.read_frame(torch.cat([moments.mean(1), cells.mean(1)], 1))
         cells = self.mix(torch.cat([cells, code[:, None].expand_as(cells)], 2))
-        grid = cells.transpose(1, 2).reshape(
-            -1, self.architecture.code, image.shape[2] // CELL, image.shape[3] // CELL
-        )
-        return self.tone(image, grid), code
+
+        def grid(values: Tensor, channels: int) -> Tensor:
+            return values.transpose(1, 2).reshape(
+                -1, channels, image.shape[2] // CELL, image.shape[3] // CELL
+            )
+
+        # The first three moments are the cell's mean colour, inverted.
+        return self.tone(
+            image, grid(cells, self.architecture.code), grid(1 - raw[..., :3] / 10, 3)
+        ), code
 
     def second_pass(
         self, image: Tensor, unrepaired: Sequence[Tensor]

@@ -16,11 +16,13 @@ def cell_moments(image: Tensor, features: Sequence[Tensor], strides: Sequence[in
 
     The image itself is read too, inverted, so that its peak is the dark channel that haze lifts.
     """
-    maps = [10 - 10 * image, *features]
+    mean, spread, least = _image_moments(image.contiguous())
+    statistics = [(10 - 10 * mean, 10 * spread, 10 * (mean - least))]
+    statistics += [_moments(f, CELL // stride) for f, stride in zip(features, strides, strict=True)]
     parts = [
-        moment
-        for feature, stride in zip(maps, [1, *strides], strict=True)
-        for moment in _moments(feature, CELL // stride)
+        part
+        for mean, spread, peak in statistics
+        for part in (mean, (spread + _FLOOR).log(), (functional.relu(peak) + _FLOOR).log())
     ]
     # The row tells a blank sky from a covered road.
     ones = torch.ones_like(parts[0][:, :1])
@@ -36,6 +38,22 @@ def _moments(feature: Tensor, side: int) -> tuple[Tensor, Tensor, Tensor]:
     mean = functional.avg_pool2d(feature, side)
     # The absolute deviation, unlike the variance, neither overflows nor cancels in half precision.
     deviation = (feature - functional.interpolate(mean, scale_factor=float(side))).abs()
-    spread = functional.avg_pool2d(deviation, side)
-    peak = functional.relu(functional.max_pool2d(feature, side) - mean)
-    return mean, (spread + _FLOOR).log(), (peak + _FLOOR).log()
+    return mean, functional.avg_pool2d(deviation, side), functional.max_pool2d(feature, side) - mean
+
+
+def cell_rows(image: Tensor) -> Tensor:
+    """N x 3 x H x W as N x (3 H / 32) x 32 x W: the pixel rows of each row of cells."""
+    return image.reshape(image.shape[0], -1, CELL, image.shape[3])
+
+
+def _image_moments(image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Mean, spread and minimum. Pooling is slow for three channels, so rows are reduced first."""
+    rows = cell_rows(image)
+
+    def cells(columns: Tensor) -> Tensor:
+        return columns.reshape(image.shape[0], 3, -1, image.shape[3] // CELL, CELL)
+
+    mean = cells(rows.mean(2)).mean(4)
+    wide = functional.interpolate(mean, scale_factor=(1.0, float(CELL)))
+    deviation = (rows - wide.reshape(image.shape[0], -1, 1, image.shape[3])).abs()
+    return mean, cells(deviation.mean(2)).mean(4), cells(rows.amin(2)).amin(4)

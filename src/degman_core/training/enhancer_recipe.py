@@ -46,8 +46,8 @@ class UnpairedRecipe(BaseModel, frozen=True, extra="forbid"):
 
     size: int = Field(192, ge=64, multiple_of=32, description="Side of the training crops.")
     batch: int = Field(5, ge=2)
-    restoration_steps: int = Field(400, ge=0, description="Stage 1; 0 skips it.")
-    modulation_steps: int = Field(300, ge=0, description="Stage 2; 0 skips it.")
+    restoration_steps: int = Field(240, ge=0, description="Stage 1; 0 skips it.")
+    modulation_steps: int = Field(160, ge=0, description="Stage 2; 0 skips it.")
     discriminator_weights: tuple[float, ...] = Field(
         (0.5, 0.3, 0.2), min_length=1, max_length=3, description="One discriminator for each."
     )

@@ -43,7 +43,7 @@ class MonitorRecipe(BaseModel, frozen=True, extra="forbid"):
     live_learning_rate: float = Field(1e-4, gt=0)
 
     retention_frames: int = Field(1600, ge=8, description="Frames that the whole detector sees.")
-    false_alarm_rate: float = Field(0.02, gt=0, lt=1, description="On held-out healthy views.")
+    false_alarm_rate: float = Field(0.04, gt=0, lt=1, description="On held-out healthy views.")
 
     @model_validator(mode="after")
     def _consistent(self) -> "MonitorRecipe":
