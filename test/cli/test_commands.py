@@ -134,6 +134,16 @@ def test_convert_keeps_pixels_times_and_camera_info(data, tmp_path, options, kit
     assert degman("convert", data / "kitti", "--out", out) == 1
 
 
+@pytest.mark.parametrize(
+    "command", [["calibrate"], ["train", "monitor"], ["train", "enhancer", "--clear"]]
+)
+def test_a_folder_is_never_replaced_by_an_output_file(command, tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        degman(*command, tmp_path, "--out", tmp_path)
+    assert "folder" in capsys.readouterr().err
+    assert tmp_path.is_dir()
+
+
 def test_calibrate_then_run_with_it(data, tmp_path):
     file = tmp_path / "front.yaml"
     assert degman("calibrate", data / "bdd/images/train", "--detector", "none", "--out", file) == 0

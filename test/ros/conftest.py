@@ -1,4 +1,9 @@
+import os
+
 import pytest
+
+# Humble checks the type of every message field; Jazzy only when asked.
+os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """Nodes that are set up in other ways: clocks, transports, several cameras, and bad parameters."""
 
+import array
 import re
 import signal
 import subprocess
@@ -105,6 +106,24 @@ def test_several_cameras_are_independent(start, kitti, highway, tmp_path):
         rear.switch(lambda index: None)
         rig.wait_safe(False)
         assert rig.status("front")["state"] == rig.status("side")["state"] == "nominal"
+
+
+def test_forced_reliability_explains_a_best_effort_camera_and_a_bit_depth_is_applied(start, kitti):
+    with start(
+        detector="none", **{"camera.reliability": "reliable", "camera.bit_depth": 10}
+    ) as rig:
+        unreliable = rig.camera(kitti, reliable=False)
+        rig.wait_active()
+        rig.wait_cause("is best effort, but reliability is set to reliable")
+        unreliable.stop()
+        grey = [cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY).astype("<u2") * 4 for frame in kitti]
+        fields = {"height": 375, "width": 1242, "step": 2484, "encoding": "mono16"}
+        rig.camera([]).switch(
+            lambda index: MESSAGES.make(
+                "sensor_msgs/msg/Image", data=array.array("B", grey[index % 12].tobytes()), **fields
+            )
+        )
+        rig.wait_safe(True)
 
 
 def test_the_dds_profile_carries_large_best_effort_frames(start, monkeypatch):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from degman_core.cli.options import PIPELINE, SOURCE, PipelineOptions, SourceOptions
+from degman_core.cli.options import PIPELINE, SOURCE, OutputFile, PipelineOptions, SourceOptions
 from degman_core.frames import open_source
 from degman_core.pipeline import Pipeline
 from degman_core.storage import set_aside
@@ -14,7 +14,7 @@ def calibrate(
     sources: list[Path],
     /,
     *,
-    out: Path = Path("calibration.yaml"),
+    out: OutputFile = Path("calibration.yaml"),
     false_alarm_rate: float = 0.01,
     pipeline: PipelineOptions = PIPELINE,
     reading: SourceOptions = SOURCE,

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from cyclopts import App
 
+from degman_core.cli.options import OutputFile
 from degman_core.config import read_yaml
 from degman_core.models.locate import locate_detector
 from degman_core.storage import set_aside
@@ -16,7 +17,7 @@ def monitor(
     images: Path,
     *,
     detector: str = "yolo11n.pt",
-    out: Path = Path("monitor.safetensors"),
+    out: OutputFile = Path("monitor.safetensors"),
     recipe: Path | None = None,
     work: Path | None = None,
     device: str = "auto",
@@ -56,7 +57,7 @@ def enhancer(
     clear: Path,
     degraded: Path | None = None,
     detector: str = "yolo11n.pt",
-    out: Path = Path("enhancer.safetensors"),
+    out: OutputFile = Path("enhancer.safetensors"),
     start: Path | None = None,
     recipe: Path | None = None,
     work: Path | None = None,

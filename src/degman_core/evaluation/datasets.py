@@ -11,6 +11,7 @@ import yaml
 
 from degman_core.errors import DegmanError
 from degman_core.frames.files import list_images
+from degman_core.frames.labels import read_labels
 from degman_core.results import Detections
 
 
@@ -55,8 +56,6 @@ def load_dataset(path: Path, split: str, images: Path | None) -> Dataset:
 
 
 def _ultralytics(path: Path, split: str) -> Dataset:
-    from ultralytics.data.utils import img2label_paths
-
     description = yaml.safe_load(path.read_bytes())
     # A dataset's `path` often names the place where it was made, not where it is.
     roots = [path.parent / description.get("path", "."), path.parent]
@@ -72,11 +71,8 @@ def _ultralytics(path: Path, split: str) -> Dataset:
         ]
     else:
         files = list_images(location, recursive=True)
-    labels = img2label_paths([str(file.absolute()) for file in files])
     names = description["names"]
-    examples = [
-        Example(file, _read_labels(Path(label))) for file, label in zip(files, labels, strict=True)
-    ]
+    examples = [Example(file, read_labels(file)) for file in files]
     return Dataset(
         examples,
         {
@@ -84,21 +80,6 @@ def _ultralytics(path: Path, split: str) -> Dataset:
             for k, v in (names.items() if isinstance(names, dict) else enumerate(names))
         },
     )
-
-
-def _read_labels(path: Path) -> Any:
-    boxes = []
-    for line in path.read_text("utf-8-sig").splitlines() if path.exists() else ():
-        if values := [float(value) for value in line.split()]:
-            points = np.reshape(values[1:], (-1, 2))
-            # Two points are a centre and a size; more are a polygon.
-            corners = (
-                [points[0] - points[1] / 2, points[0] + points[1] / 2]
-                if len(points) == 2
-                else points
-            )
-            boxes.append([values[0], *np.min(corners, 0), *np.max(corners, 0)])
-    return np.reshape(boxes, (-1, 5))
 
 
 def _coco(path: Path, images: Path) -> Dataset:

@@ -4,13 +4,17 @@ import copy
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from ultralytics.cfg import get_cfg
-from ultralytics.data import YOLODataset
 from ultralytics.nn.modules import Detect
 
 from degman_core.errors import DegmanError
+from degman_core.frames.files import list_images, read_image
+from degman_core.frames.labels import read_labels
+from degman_core.frames.letterbox import Letterbox
+from degman_core.models.detector import normalise
 from degman_core.storage import replacing
 
 _BATCH = 8
@@ -24,28 +28,29 @@ class DetectionTask:
             raise DegmanError("joint training supports YOLO detectors, not RT-DETR")
         self.detector, self._saved_args = detector, detector.args
         detector.args = get_cfg()
-        self._dataset = YOLODataset(
-            img_path=str(images),
-            imgsz=size,
-            augment=False,
-            hyp=detector.args,
-            data={"names": detector.names},
-        )
-        if not any(len(label["cls"]) for label in self._dataset.labels):
-            raise DegmanError(
-                f"joint training needs labels, in a 'labels' folder beside that of {images}"
-            )
+        self._size = size
+        labels = {path: read_labels(path) for path in list_images(images, recursive=True)}
+        self._examples = [(path, boxes) for path, boxes in labels.items() if len(boxes)]
+        if not self._examples:
+            raise DegmanError(f"joint training needs labels for {images}, in Ultralytics' layout")
 
     def loss(self) -> Tensor:
         """On a batch drawn from torch's generator, which the training loop seeds."""
-        rows = torch.randint(len(self._dataset), (_BATCH,)).tolist()
-        batch = YOLODataset.collate_fn([self._dataset[row] for row in rows])
+        images, targets = [], []
+        for number, row in enumerate(torch.randint(len(self._examples), (_BATCH,)).tolist()):
+            path, labels = self._examples[row]
+            image = read_image(path)
+            box = Letterbox.fit(image.shape[1::-1], self._size, stride=self._size)
+            images.append(box.pad(box.resize(image)))
+            corners = (labels[:, 1:].reshape(-1, 2, 2) * box.content + box.offset) / self._size
+            sizes = corners[:, 1] - corners[:, 0]
+            targets.append(
+                np.c_[np.full(len(labels), number), labels[:, 0], corners.mean(1), sizes]
+            )
         device = next(self.detector.parameters()).device
-        batch = {
-            key: value.to(device) if torch.is_tensor(value) else value
-            for key, value in batch.items()
-        }
-        batch["img"] = batch["img"].float() / 255
+        target = torch.tensor(np.concatenate(targets), dtype=torch.float32, device=device)
+        batch = {"batch_idx": target[:, 0], "cls": target[:, 1:2], "bboxes": target[:, 2:]}
+        batch["img"] = normalise(torch.from_numpy(np.stack(images)).to(device))
         loss: Tensor = self.detector.loss(batch)[0].sum() / _BATCH
         return loss
 
