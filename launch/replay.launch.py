@@ -1,8 +1,14 @@
 """ros2 launch degman_ros replay.launch.py source:=PATH [rviz:=true] [degrade:="fog:4@2-5"]"""
 
 from launch import LaunchDescription
-from launch.actions import DeclareLaunchArgument, IncludeLaunchDescription, Shutdown
+from launch.actions import (
+    DeclareLaunchArgument,
+    IncludeLaunchDescription,
+    RegisterEventHandler,
+    Shutdown,
+)
 from launch.conditions import IfCondition
+from launch.event_handlers import OnProcessExit
 from launch.launch_description_sources import PythonLaunchDescriptionSource
 from launch.substitutions import LaunchConfiguration, PathJoinSubstitution
 from launch_ros.actions import Node
@@ -14,6 +20,8 @@ ARGUMENTS = (
     ("source", str, None, "An image folder, a video, a KITTI raw drive or a bag."),
     ("topic", str, "", "A bag's camera topic."),
     ("rate", float, "10.0", "Frames a second, for sources that have no times."),
+    ("bit_depth", int, "16", "Bits that the sensor fills in a 16-bit word."),
+    ("encoding", str, "", "Overrides the encoding that a bag's messages state."),
     ("loop", bool, "true", "Start again at the end."),
     ("degrade", str, "", "Faults to inject, such as 'fog:4@2-5 drop@8-9'."),
 )
@@ -33,13 +41,16 @@ def generate_launch_description() -> LaunchDescription:
                 for name, _, default, text in ARGUMENTS
             ),
             DeclareLaunchArgument("rviz", default_value="false", description="Open rviz2."),
-            IncludeLaunchDescription(PythonLaunchDescriptionSource(monitor)),
+            RegisterEventHandler(OnProcessExit(on_exit=[Shutdown()])),
+            IncludeLaunchDescription(
+                PythonLaunchDescriptionSource(monitor),
+                launch_arguments=[("image", "/camera/image_raw")],
+            ),
             Node(
                 package="degman_ros",
                 executable="degman_replay",
                 output="screen",
                 parameters=[parameters],
-                on_exit=Shutdown(),
             ),
             Node(
                 package="rviz2",

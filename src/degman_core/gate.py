@@ -10,6 +10,7 @@ from degman_core.results import Result, State
 # Stamps near 1e9 s are only this exact.
 _SLACK = 1e-6
 NO_FRAME_YET = "no frame yet"
+NO_FRAME_FOR = "no frame for over"
 
 
 class Verdict(NamedTuple):
@@ -102,7 +103,7 @@ class Gate:
         # Written so that a time of NaN counts as expired.
         expired = not now - self._last_usable <= self.settings.timeout + _SLACK
         if expired:
-            self._go_stale(self._why_unusable or f"no frame for over {self.settings.timeout:g} s")
+            self._go_stale(self._why_unusable or f"{NO_FRAME_FOR} {self.settings.timeout:g} s")
         return expired
 
     def _go_stale(self, cause: str) -> None:

@@ -14,6 +14,7 @@ LONGEST_LOOP = 8
 _SAMPLED_BYTES = 1 << 18
 _LAG_MEMORY = 10.0
 _REORDERING = 0.25
+_OPENING_STAMPS = 5
 
 
 class RepeatDetector:
@@ -43,20 +44,23 @@ class LagTracker:
     """
 
     def __init__(self) -> None:
-        self._first_stamp = self._last_stamp = math.inf
+        self._opening_stamps: list[float] = []
+        self._newest = -math.inf
         self._latest: deque[float] = deque(maxlen=3)
         # (arrival, lag) with rising lags, so that the first is the least.
         self._least: deque[tuple[float, float]] = deque()
 
-    def extra_lag(self, arrival: float, stamp: float) -> float:
+    def extra_lag(self, arrival: float, stamp: float, live: bool = False) -> float:
+        """`live` says that the stream's stamps have been close to the current time."""
         if stamp == 0:
             return 0.0
-        # A recording that loops goes back to its start. Any other step back is lateness.
-        if stamp < self._last_stamp - _REORDERING and stamp < self._first_stamp + 2 * _REORDERING:
-            self._first_stamp = stamp
+        if self._has_looped(stamp, live) or (self._least and arrival < self._least[-1][0]):
+            self._opening_stamps, self._newest = [], stamp
             self._latest.clear()
             self._least.clear()
-        self._last_stamp = stamp
+        self._newest = max(self._newest, stamp)
+        if len(self._opening_stamps) < _OPENING_STAMPS:
+            self._opening_stamps.append(stamp)
         lag = arrival - stamp
         self._latest.append(lag)
         # The median keeps one wild stamp from setting the standard.
@@ -67,3 +71,9 @@ class LagTracker:
         while self._least[0][0] < arrival - _LAG_MEMORY:
             self._least.popleft()
         return max(lag - self._least[0][1], 0.0)
+
+    def _has_looped(self, stamp: float, live: bool) -> bool:
+        """A recording returns to its start, perhaps a missed one. Other steps are lateness."""
+        if stamp > self._newest - _REORDERING:
+            return False
+        return stamp in self._opening_stamps or (not live and stamp < self._opening_stamps[0])

@@ -15,7 +15,7 @@ from degman_core.calibration import Calibration
 from degman_core.frames import decode_image
 from degman_core.frames.decode import message_bytes
 from degman_core.frames.source import attempt
-from degman_core.gate import Gate, Verdict
+from degman_core.gate import NO_FRAME_FOR, Gate, Verdict
 from degman_core.pipeline import Pipeline
 from degman_core.report.annotate import annotate
 from degman_core.report.messages import CAMERA_TOPICS, frame_values
@@ -28,6 +28,8 @@ from degman_ros.parameters import CameraSettings, NodeSettings
 from degman_ros.subscription import ImageSubscription
 
 _STATISTICS_SECONDS = 3.0
+# Stamps this close to the clock are a live camera's, not a recording's.
+_LIVE_SECONDS = 60.0
 
 
 class _Arrival(NamedTuple):
@@ -65,7 +67,9 @@ class Camera:
             )
             for topic, kind in CAMERA_TOPICS.items()
         }
-        self._calibration = LiveCalibration(node, name, self._pipeline, lambda: self._settings)
+        self.calibration_service = LiveCalibration(
+            node, name, self._pipeline, lambda: self._settings
+        )
 
     def apply(self, settings: NodeSettings) -> None:
         self._settings = self._gate.settings = self._pipeline.settings = settings
@@ -85,6 +89,7 @@ class Camera:
             self._gate, self._repeats = Gate(self._settings), RepeatDetector()
             # One for the steady clock and one for simulated time.
             self._lags = {False: LagTracker(), True: LagTracker()}
+            self._live = False
             self._pending: _Arrival | None = None
             self.latest: Scored | None = None
             self._arrivals: deque[float] = deque()
@@ -95,14 +100,14 @@ class Camera:
 
     def destroy(self) -> None:
         self.stop()
-        self._calibration.destroy()
+        self.calibration_service.destroy()
         for publisher in self._publishers.values():
             self._node.destroy_publisher(publisher)
 
     def poll(self) -> None:
         if self._subscription is not None:
             self._subscription.refresh()
-        self._calibration.poll()
+        self.calibration_service.poll()
 
     def _receive(self, message: Any) -> None:
         now = time.monotonic()
@@ -126,7 +131,8 @@ class Camera:
         self._stamp_lag = ros_now - stamp if stamp and ros_now else ""
         # A simulation may run at any speed, so there its own clock is the measure.
         simulated = bool(clock.ros_time_is_active and ros_now)
-        extra = self._lags[simulated].extra_lag(ros_now if simulated else now, stamp)
+        self._live = self._live or (not simulated and abs(ros_now - stamp) < _LIVE_SECONDS)
+        extra = self._lags[simulated].extra_lag(ros_now if simulated else now, stamp, self._live)
         if limits.max_age and not abs(ros_now - stamp) <= limits.max_age:
             return f"frames are late: their stamps are over {limits.max_age:g} s from the clock"
         if extra > limits.max_extra_lag:
@@ -154,7 +160,7 @@ class Camera:
                 )
             self._publishers["s_deg"].publish(MESSAGES.s_deg(scored.result))
             if not arrival.repeated:
-                self._calibration.offer(scored)
+                self.calibration_service.offer(scored)
         with self._lock:
             self.latest = scored = replace(scored, error=scored.error or arrival.lateness)
             self._latencies.append(time.monotonic() - arrival.time)
@@ -174,7 +180,8 @@ class Camera:
             silent = now - self._last_arrival > self._settings.timeout
         if verdict.state == State.STALE and silent and subscription is not None:
             return verdict._replace(cause=f"{verdict.cause}: {subscription.diagnosis}")
-        if verdict.state == State.STALE and stalled:
+        # Frames arrive, yet the gate hears of none in time.
+        if verdict.state == State.STALE and (stalled or verdict.cause.startswith(NO_FRAME_FOR)):
             return verdict._replace(cause="inference does not return in time")
         return verdict
 

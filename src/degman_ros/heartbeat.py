@@ -66,13 +66,19 @@ class Heartbeat:
                 return
             self._safe.publish(MESSAGES.safe(overall.safe))
             if states[:1] != self._states[:1]:
-                self._node.get_logger().info(
-                    f"safe is {str(overall.safe).lower()}: {overall.cause or 'nominal'}"
-                )
+                self._log(overall)
             self._beat_at, self._states = now, states
             if changed or now - self._reported_at >= _REPORT - _BEAT / 2:
                 self._reported_at = now
                 self._report(overall, cameras, changed)
+
+    def _log(self, overall: Verdict) -> None:
+        text = f"safe is {str(overall.safe).lower()}: {overall.cause or 'nominal'}"
+        if self._states and self._states[0].state == overall.state:
+            # Only the cause has changed, which it can do with every frame.
+            self._node.get_logger().info(text, throttle_duration_sec=1.0)
+        else:
+            self._node.get_logger().info(text)
 
     def _report(self, overall: Verdict, cameras: Mapping[Camera, Verdict], changed: bool) -> None:
         name, now = self._node.get_name(), self._node.get_clock().now().nanoseconds

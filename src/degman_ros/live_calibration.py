@@ -27,7 +27,7 @@ class LiveCalibration:
         self._node, self._camera, self._pipeline, self._settings = node, camera, pipeline, settings
         self._finished: Future | None = None
         self._samples: list[Sample] = []
-        self._last_sample = 0.0
+        self._last_sample, self._wanted = 0.0, 0
         # Its own group, or the frames that it waits for could not be delivered.
         self._service = node.create_service(
             Trigger, f"~/{camera}/calibrate", self._serve, callback_group=ReentrantCallbackGroup()
@@ -43,20 +43,25 @@ class LiveCalibration:
             self._last_sample = time.monotonic()
 
     def poll(self) -> None:
-        enough = len(self._samples) >= self._settings().calibration_frames
-        if self._finished is not None and (
-            enough or time.monotonic() - self._last_sample > _PATIENCE
-        ):
-            finished, self._finished = self._finished, None
-            finished.set_result(self._samples)
+        if len(self._samples) >= self._wanted or time.monotonic() - self._last_sample > _PATIENCE:
+            self._finish()
+
+    @property
+    def running(self) -> bool:
+        return self._finished is not None
 
     def destroy(self) -> None:
         self._node.destroy_service(self._service)
 
+    def _finish(self) -> None:
+        if self._finished is not None:
+            finished, self._finished = self._finished, None
+            finished.set_result(self._samples)
+
     async def _serve(self, _: Any, response: Any) -> Any:
         try:
             response.message, response.success = await self._calibrate(), True
-        except (DegmanError, OSError) as error:
+        except Exception as error:  # The caller gets it; the node must go on.
             response.message = str(error)
         return response
 
@@ -69,6 +74,7 @@ class LiveCalibration:
                 f"calibration_frames must be at least {needed} for this false_alarm_rate"
             )
         self._samples, self._last_sample = [], time.monotonic()
+        self._wanted = settings.calibration_frames
         self._finished = Future(executor=self._node.executor)
         samples = await self._finished
         if len(samples) < settings.calibration_frames:

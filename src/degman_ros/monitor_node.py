@@ -2,8 +2,10 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from lifecycle_msgs.srv import ChangeState
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.clock import Clock, ClockType
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
@@ -15,7 +17,7 @@ from degman_core.results import State
 from degman_ros.camera import Camera
 from degman_ros.heartbeat import Assessment, Heartbeat
 from degman_ros.parameters import Parameters, changes_live
-from degman_ros.spinning import ros_session, spin_until
+from degman_ros.spinning import ros_session, spin
 from degman_ros.worker import Worker
 
 _POLL = 0.2
@@ -33,6 +35,9 @@ class MonitorNode(LifecycleNode):
         self.parameters = Parameters.parse(self._values())
         self._declare()
         self.add_on_set_parameters_callback(self._on_set_parameters)
+        for service in self.services:
+            if service.srv_type is ChangeState:
+                service.callback = partial(self._change_state, service.callback)
         self._pipeline: Pipeline | None = None
         self._cameras: list[Camera] = []
         self._idle_because = "the node is not configured"
@@ -51,6 +56,9 @@ class MonitorNode(LifecycleNode):
         return self._transition("the node is inactive", self._stop, "the node is inactive")
 
     def on_cleanup(self, state: Any) -> Any:
+        if any(camera.calibration_service.running for camera in self._cameras):
+            self._log_error("a calibration is still waiting to answer; try again in a few seconds")
+            return TransitionCallbackReturn.FAILURE
         return self._transition(
             "the node is not configured", self._unload, "the node is not configured"
         )
@@ -65,6 +73,13 @@ class MonitorNode(LifecycleNode):
         self._stop()
         self._worker.cameras = ()
         self._worker.engine_lock.acquire(timeout=_ENGINE_PATIENCE)
+
+    def _change_state(self, change: Callable[[Any, Any], Any], request: Any, response: Any) -> Any:
+        try:
+            return change(request, response)
+        except RuntimeError as error:  # rclpy lets a transition that does not apply end the node.
+            self._log_error(str(error))
+            return response
 
     def _transition(self, meanwhile: str, action: Callable[[], None], afterwards: str) -> Any:
         self._idle_because = meanwhile
@@ -153,7 +168,7 @@ class MonitorNode(LifecycleNode):
 
 
 def main(arguments: list[str] | None = None) -> None:
-    with ros_session(arguments) as stop:
+    with ros_session(arguments):
         try:
             node = MonitorNode()
         except DegmanError as error:
@@ -166,7 +181,7 @@ def main(arguments: list[str] | None = None) -> None:
             )
             if not all(step() == TransitionCallbackReturn.SUCCESS for step in steps):
                 sys.exit(1)
-            spin_until(node, stop)
+            spin(node)
         finally:
             node.close()
 

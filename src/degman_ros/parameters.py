@@ -53,6 +53,8 @@ class NodeSettings(PipelineSettings, GateSettings, frozen=True):
             raise ValueError(
                 "names must differ, start with a letter, and hold only letters, digits and _"
             )
+        if "gate" in cameras:
+            raise ValueError("'gate' is the name of the overall entry in /diagnostics")
         return cameras
 
 

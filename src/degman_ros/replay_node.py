@@ -1,7 +1,6 @@
 """Plays any source as a live camera."""
 
 import sys
-import threading
 import time
 
 from pydantic import Field
@@ -23,7 +22,7 @@ class ReplaySettings(SourceSettings, frozen=True):
     start_type_description_service: bool = True
 
 
-def _play(node: Node, settings: ReplaySettings, stop: threading.Event) -> None:
+def _play(node: Node, settings: ReplaySettings) -> None:
     source = with_schedule(
         open_source(settings.source, settings.model_copy(update={"topic": settings.topic or None})),
         settings.degrade.split(),
@@ -33,14 +32,13 @@ def _play(node: Node, settings: ReplaySettings, stop: threading.Event) -> None:
         message_class("sensor_msgs/msg/CameraInfo"), "/camera/camera_info", 2
     )
     node.get_logger().info("Waiting for a subscriber")
-    while not images.get_subscription_count() and not stop.wait(0.1):
-        pass
-    while not stop.is_set():
+    while not images.get_subscription_count():
+        time.sleep(0.1)
+    while True:
         offset = None
         for frame in source:
             offset = time.monotonic() - frame.stamp if offset is None else offset
-            if stop.wait(max(frame.stamp + offset - time.monotonic(), 0)):
-                return
+            time.sleep(max(frame.stamp + offset - time.monotonic(), 0))
             # Stamped now, as a live camera would.
             header = MESSAGES.header(node.get_clock().now().nanoseconds, "camera")
             if frame.image is None:
@@ -51,18 +49,19 @@ def _play(node: Node, settings: ReplaySettings, stop: threading.Event) -> None:
             images.publish(MESSAGES.image(header, frame.image))
             if source.camera_info is not None:
                 info.publish(MESSAGES.camera_info(header, source.camera_info))
-        if stop.wait(1 / source.rate) or not settings.loop:
+        time.sleep(1 / source.rate)
+        if not settings.loop:
             return
 
 
 def main(arguments: list[str] | None = None) -> None:
-    with ros_session(arguments) as stop:
+    with ros_session(arguments):
         node = Node("degman_replay", automatically_declare_parameters_from_overrides=True)
         values = {
             name: parameter.value for name, parameter in node.get_parameters_by_prefix("").items()
         }
         try:
-            _play(node, validated(ReplaySettings, values), stop)
+            _play(node, validated(ReplaySettings, values))
         except DegmanError as error:
             sys.exit(f"degman: {error}")
 

@@ -2,8 +2,9 @@
 
 import logging
 import signal
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import rclpy
@@ -22,24 +23,30 @@ class _RosLog(logging.Handler):
             logger.info(record.getMessage())
 
 
-@contextmanager
-def ros_session(arguments: list[str] | None) -> Iterator[threading.Event]:
-    """Yields an event that SIGINT and SIGTERM set."""
-    stop = threading.Event()
+def _on_signals(handler: Callable[[], None]) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
+        signal.signal(number, lambda *_: handler())
+
+
+@contextmanager
+def ros_session(arguments: list[str] | None) -> Iterator[None]:
+    """SIGINT and SIGTERM unwind the block, even during a download or an export."""
+    _on_signals(sys.exit)
     # rclpy's own handlers would end the context before the gate could be closed.
     rclpy.init(args=arguments, signal_handler_options=SignalHandlerOptions.NO)
     core_log = logging.getLogger("degman_core")
     core_log.addHandler(_RosLog())
     core_log.setLevel(logging.INFO)
     try:
-        yield stop
+        yield
     finally:
         rclpy.try_shutdown()
 
 
-def spin_until(node: Node, stop: threading.Event) -> None:
+def spin(node: Node) -> None:
+    """Until SIGINT or SIGTERM, which then let the running callback finish."""
+    stop = threading.Event()
+    _on_signals(stop.set)
     executor = SingleThreadedExecutor()
     executor.add_node(node)
     while not stop.is_set():

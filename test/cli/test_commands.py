@@ -3,6 +3,7 @@ import socket
 import subprocess
 import sys
 from collections import Counter
+from contextlib import closing
 
 import cv2
 import pytest
@@ -11,6 +12,7 @@ from rosbags.highlevel import AnyReader
 from degman_core import Calibration
 from degman_core.cli import main
 from degman_core.frames import open_source
+from degman_core.report.bags import BagWriter
 
 
 def degman(*arguments):
@@ -52,6 +54,28 @@ def test_run_on_kitti_writes_records_a_video_and_a_bag(data, yolo11n, tmp_path, 
         len(f["detections"]) for f in frames
     ]
     assert topics["/degman/camera/status"][-1].status[0].level == 0
+
+
+def test_a_result_bag_keeps_image_headers_and_reports_a_gap_when_it_happens(kitti, tmp_path):
+    with closing(BagWriter(tmp_path / "drive")) as bag:
+        for index, tenths in enumerate([*range(11), 50]):
+            header = bag.messages.header(7000 + index, "lens")
+            bag.add("/cam", 10**9 + tenths * 10**8, bag.messages.image(header, kitti[index]))
+    assert degman("run", tmp_path / "drive", "--detector", "none", "--out", tmp_path, "--bag") == 0
+    with AnyReader([tmp_path / "results_bag"]) as bag:
+        safe, status = (
+            [
+                (when / 1e9, bag.deserialize(raw, link.msgtype))
+                for link, when, raw in bag.messages(bag.topics[topic].connections)
+            ]
+            for topic in ("/degman/safe", "/degman/camera/status")
+        )
+    assert [(when, message.data) for when, message in safe[-3:]] == [
+        (2, True),
+        (2.5, False),
+        (6, False),
+    ]
+    assert (status[3][1].header.stamp.nanosec, status[3][1].header.frame_id) == (7003, "lens")
 
 
 def test_a_corrupt_frame_is_recorded_and_earlier_results_are_kept(kitti, tmp_path):

@@ -25,10 +25,13 @@ def test_a_looping_recording_and_a_still_scene_are_not():
     assert not any(detector.is_repeat(frame) for frame in faint_noise)
 
 
-def lags(stamps):
+def lags(stamps, live=False):
     tracker = LagTracker()
     return np.array(
-        [tracker.extra_lag(arrival, stamp) for arrival, stamp in zip(TIMES, stamps, strict=True)]
+        [
+            tracker.extra_lag(arrival, stamp, live)
+            for arrival, stamp in zip(TIMES, stamps, strict=True)
+        ]
     )
 
 
@@ -53,6 +56,15 @@ def test_healthy_stamps_are_not_late(stamps):
 def test_a_step_in_lag_is_late_until_it_is_the_recent_lag():
     late = lags(1e9 + TIMES - 0.8 * (TIMES >= 5)) > 0.5
     assert (late[:50].any(), late[50:150].all(), late[155:].any()) == (False, True, False)
+
+
+@pytest.mark.parametrize("step", [0.85, 2.03, 30, 3600])
+def test_a_live_stream_that_steps_back_is_late_however_far(step):
+    assert (lags(1e9 + TIMES - step * (TIMES >= 2), live=True)[20:110] > 0.5).all()
+
+
+def test_a_recording_with_recent_stamps_still_loops():
+    assert lags(1e9 + np.arange(300) % 40 / 10, live=True).max() < 0.5
 
 
 def test_a_growing_backlog_is_late():

@@ -138,6 +138,8 @@ def png_header(width, height):
 
 
 JPEG = compressed(street_picture(), ".jpg", "jpeg").data
+THUMBNAIL = compressed(np.zeros((8, 8), np.uint8), ".jpg", "").data
+WITH_THUMBNAIL = b"\xff\xd8\xff\xe2" + struct.pack(">H", len(THUMBNAIL) + 2) + THUMBNAIL + JPEG[2:]
 
 
 @pytest.mark.parametrize(
@@ -153,6 +155,7 @@ JPEG = compressed(street_picture(), ".jpg", "jpeg").data
         (SimpleNamespace(format="16UC1; compressedDepth png", data=b""), "depth"),
         (SimpleNamespace(format="jpeg", data=b""), "not a JPEG"),
         (SimpleNamespace(format="jpeg", data=JPEG[: len(JPEG) // 2]), "truncated"),
+        (SimpleNamespace(format="jpeg", data=WITH_THUMBNAIL[:-9000]), "JPEG is truncated"),
         (SimpleNamespace(format="png", data=png_header(9000, 9000)), "limit"),
         (SimpleNamespace(format="png", data=png_header(60_000, 60_000)), "limit"),
     ],

@@ -163,6 +163,8 @@ def test_deactivation_closes_it_and_activation_needs_the_self_test(rig):
     def change(transition):
         return rig.call("change_state", ChangeState, transition=Transition(id=transition)).success
 
+    assert not change(Transition.TRANSITION_CONFIGURE)
+    assert rig.stays_safe(0.3)
     assert change(Transition.TRANSITION_DEACTIVATE)
     done = time.monotonic()
     rig.wait_cause("inactive")

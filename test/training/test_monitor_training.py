@@ -11,7 +11,7 @@ from degman_core.cli import main
 from degman_core.config import read_yaml, validated
 from degman_core.degradations import degrade
 from degman_core.models.detector import load_detector
-from degman_core.models.weights import WeightFile
+from degman_core.models.weights import SHIPPED, WeightFile
 from degman_core.training import loop
 from degman_core.training.enhancer_recipe import EnhancerRecipe
 from degman_core.training.monitor_loss import nt_xent
@@ -122,3 +122,15 @@ def test_joint_training_gives_a_detector_that_still_detects(images, yolo11n, kit
     before, after = (load_detector(path).model[-1].cv3[0][-1].weight for path in (yolo11n, tuned))
     assert not torch.equal(before, after)
     assert len(Pipeline.load(tuned, monitor=out, backend="torch")(kitti[0]).detections) > 0
+
+
+@pytest.mark.parametrize("path", sorted(SHIPPED.glob("*.safetensors")), ids=lambda path: path.stem)
+def test_each_shipped_file_records_its_own_recipe(path):
+    kind = path.stem.partition("-")[0]
+    model = MonitorRecipe if kind == "monitor" else EnhancerRecipe
+    recorded = WeightFile.load(path, kind).about["recipe"]
+    expected = read_yaml(model, RECIPES / f"{path.stem}.yaml")
+    if kind == "enhancer":
+        assert validated(model, recorded).paired == expected.paired
+    else:
+        assert validated(model, recorded) == expected

@@ -125,7 +125,10 @@ def detector(
     methods: dict[str, Method] = {"plain": plain, "CLAHE": lambda bgr: plain(clahe(bgr))}
     if (enhanced := load()).engine.spec.enhancer:
         methods[f"enhance={pipeline.enhance}"] = enhanced
-    methods |= {str(path): load(enhancer=str(path)) for path in compare or []}
+    methods |= {
+        str(path): load(enhancer=str(path), enhance="on" if pipeline.enhance == "on" else "auto")
+        for path in compare or []
+    }
     report = detector_report(
         examples, condition or ["clean"], methods, plain.engine.spec.names, corrupter(cache)
     )

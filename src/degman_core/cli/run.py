@@ -66,7 +66,7 @@ def process(
         if bag:
             from degman_core.report.bags import ResultBag
 
-            writers[_BAG] = ResultBag(out / _BAG, pipeline.has_detector, annotated=video)
+            writers[_BAG] = ResultBag(out / _BAG, pipeline.has_detector, video, gate.timeout)
         for writer in writers.values():
             stack.enter_context(closing(writer))
         for scored, verdict in tqdm(

@@ -6,6 +6,7 @@ from cyclopts import App
 
 from degman_core.cli.options import OutputFile
 from degman_core.config import read_yaml
+from degman_core.errors import DegmanError
 from degman_core.models.locate import locate_detector
 from degman_core.storage import set_aside
 
@@ -79,6 +80,8 @@ def enhancer(
     from degman_core.training.enhancer_recipe import EnhancerRecipe
     from degman_core.training.enhancer_trainer import EnhancerTrainer
 
+    if start and not degraded:
+        raise DegmanError("--start needs --degraded: pre-training always begins anew")
     settings = read_yaml(EnhancerRecipe, recipe) if recipe else EnhancerRecipe()
     work = work or out.with_suffix(".work")
     trainer = EnhancerTrainer(

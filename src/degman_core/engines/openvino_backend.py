@@ -28,7 +28,7 @@ class OpenVinoEngine:
 
     def run(self, inputs: list[Image], enhanced: bool) -> Outputs:
         tuned = self._tuned.get((enhanced, inputs[0].shape))
-        if tuned is not None and tuned.done():
+        if tuned is not None and tuned.done() and tuned.exception() is None:
             request = tuned.result()
         else:
             if enhanced not in self._general:

@@ -1,6 +1,7 @@
 """The reference backend: the graph itself, on a CPU or a CUDA GPU."""
 
 import copy
+import re
 
 import torch
 
@@ -14,6 +15,8 @@ from degman_core.frames.frame import Image
 def torch_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise DegmanError(f"the device must be auto, cpu, cuda or cuda:N, not '{name}'")
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise DegmanError(f"the device {name} was asked for, but torch finds no such GPU")

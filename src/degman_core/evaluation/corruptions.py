@@ -2,15 +2,17 @@
 
 import warnings
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 from joblib import Memory
 
+from degman_core.errors import DegmanError
 from degman_core.frames.frame import Image
 
 SEVERITIES = (1, 2, 3, 4, 5)
+_SHORTEST_SIDE = 32
 
 # The 19 corruptions, each with the regime that should name it.
 EXPECTED_REGIME = {
@@ -44,16 +46,24 @@ def expected_regime(corruption: str, severity: int) -> str:
     return "blocked" if corruption == "spatter" and severity > 3 else EXPECTED_REGIME[corruption]
 
 
-def round_robin(index: int, rounds: int, names: Sequence[str] = CORRUPTIONS) -> Iterator[str]:
+def round_robin(index: int, rounds: int) -> Iterator[str]:
     """The corruptions of the image at `index`: one a round, the same at every severity."""
-    for turn in range(min(rounds, len(names))):
-        yield names[(index + turn) % len(names)]
+    for turn in range(min(rounds, len(CORRUPTIONS))):
+        yield CORRUPTIONS[(index + turn) % len(CORRUPTIONS)]
 
 
 def corrupter(cache: Path | None) -> Corrupter:
     """The benchmark is slow, so its output can be kept in a folder between runs."""
-    cached: Corrupter = Memory(cache, verbose=0).cache(_corrupt)
-    return cached
+    cached = Memory(cache, verbose=0).cache(_corrupt)
+
+    def corrupt(bgr: Image, name: str, severity: int) -> Image:
+        if min(bgr.shape[:2]) < _SHORTEST_SIDE:
+            raise DegmanError(
+                f"the benchmark needs images of at least {_SHORTEST_SIDE} pixels a side"
+            )
+        return cached(bgr, name, severity)
+
+    return corrupt
 
 
 def _corrupt(bgr: Image, name: str, severity: int) -> Image:

@@ -25,6 +25,15 @@ class Dataset(NamedTuple):
     examples: list[Example]
     names: dict[int, str]
 
+    def unknown_classes(self, detector_names: Sequence[str]) -> list[str]:
+        used = {int(index) for example in self.examples for index in example.boxes[:, 0]}
+        known = {name.lower() for name in detector_names}
+        return sorted(
+            name
+            for index in used
+            if (name := self.names.get(index, str(index))).lower() not in known
+        )
+
     def truth(
         self, example: Example, size: Sequence[int], detector_names: Sequence[str]
     ) -> Detections:
@@ -49,28 +58,35 @@ def load_dataset(path: Path, split: str, images: Path | None) -> Dataset:
             if path.suffix.lower() == ".json"
             else _ultralytics(path, split)
         )
-    except (KeyError, TypeError, ValueError, yaml.YAMLError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError, yaml.YAMLError) as error:
         raise DegmanError(
             f"{path} is not an Ultralytics or COCO dataset with the split '{split}': {error!r}"
         ) from error
 
 
+def _listed(roots: list[Path], entry: str) -> list[Path]:
+    """The images of a folder, or of a text file that lists them."""
+    places = [root / entry.removeprefix("../") for root in roots]
+    place = next(filter(Path.exists, places), places[0])
+    if not place.is_file():
+        return list_images(place, recursive=True)
+    return [
+        place.parent / line.strip()
+        for line in place.read_text("utf-8-sig").splitlines()
+        if line.strip()
+    ]
+
+
 def _ultralytics(path: Path, split: str) -> Dataset:
     description = yaml.safe_load(path.read_bytes())
     # A dataset's `path` often names the place where it was made, not where it is.
-    roots = [path.parent / description.get("path", "."), path.parent]
-    listed = description[split].removeprefix("../")
-    location = next(
-        (root / listed for root in roots if (root / listed).exists()), path.parent / listed
-    )
-    if location.is_file():
-        files = [
-            location.parent / line.strip()
-            for line in location.read_text("utf-8-sig").splitlines()
-            if line.strip()
-        ]
-    else:
-        files = list_images(location, recursive=True)
+    roots = [path.parent / (description.get("path") or "."), path.parent]
+    entries = description[split]
+    files = [
+        file
+        for entry in ([entries] if isinstance(entries, str) else entries)
+        for file in _listed(roots, entry)
+    ]
     names = description["names"]
     examples = [Example(file, read_labels(file)) for file in files]
     return Dataset(

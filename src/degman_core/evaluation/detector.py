@@ -35,6 +35,7 @@ class Matched(NamedTuple):
     class_id: Array
     truth: Array
     enhanced: bool
+    image: int
 
 
 class Condition(NamedTuple):
@@ -77,13 +78,15 @@ def clahe(bgr: Image) -> Image:
     return cv2.cvtColor(lab, cv2.COLOR_Lab2BGR)
 
 
-def _match(matcher: DetectionValidator, result: Result, truth: Detections) -> Matched:
+def _match(matcher: DetectionValidator, result: Result, truth: Detections, image: int) -> Matched:
     found = result.detections
     overlap = box_iou(torch.from_numpy(truth.xyxy), torch.from_numpy(found.xyxy))
     right = matcher.match_predictions(
         torch.from_numpy(found.class_id), torch.from_numpy(truth.class_id), overlap
     )
-    return Matched(right.numpy(), found.confidence, found.class_id, truth.class_id, result.enhanced)
+    return Matched(
+        right.numpy(), found.confidence, found.class_id, truth.class_id, result.enhanced, image
+    )
 
 
 def _join(images: Sequence[Matched]) -> list[Array]:
@@ -117,10 +120,14 @@ def _rows(
     title: str, matched: Mapping[str, list[Matched]], labelled: Array, person: int
 ) -> list[list[object]]:
     """Each method's change from the first, with an interval from resampling the same images."""
-    count = len(next(iter(matched.values())))
+    # An image can be in a group at several severities, and is then drawn with all of them.
+    distinct, source = np.unique(
+        [frame.image for frame in next(iter(matched.values()))], return_inverse=True
+    )
+    count = len(distinct)
 
     def changes(times: Array) -> Array:
-        drawn = np.repeat(np.arange(count), times)
+        drawn = np.repeat(np.arange(len(source)), times[source])
         values = np.array(
             [_mean_precision([images[index] for index in drawn]) for images in matched.values()]
         )
@@ -134,7 +141,7 @@ def _rows(
             for k in range(2)
         ]
         loose, strict = _mean_precision(images).tolist()
-        repaired = f"{sum(image.enhanced for image in images)} of {count}"
+        repaired = f"{sum(image.enhanced for image in images)} of {len(images)}"
         rows.append(
             [
                 title,
@@ -172,7 +179,7 @@ def detector_report(
             image, regime = condition.apply(read_image(example.path), index, corrupt)
             truth = dataset.truth(example, image.shape[1::-1], names)
             for method, run in methods.items():
-                matched = _match(matcher, run(image), truth)
+                matched = _match(matcher, run(image), truth, index)
                 for group in filter(None, (text, regime)):
                     groups[group][method].append(matched)
     person = names.index("person") if "person" in names else -1
@@ -192,13 +199,13 @@ def detector_report(
         "By condition": list(parsed),
         "The mixed conditions, by regime": sorted(groups.keys() - parsed.keys()),
     }
-    return document(
-        {
-            title: table(
-                headers,
-                [row for group in chosen for row in _rows(group, groups[group], labelled, person)],
-            )
-            for title, chosen in sections.items()
-            if chosen
-        }
-    )
+    tables = {
+        title: table(
+            headers,
+            [row for group in chosen for row in _rows(group, groups[group], labelled, person)],
+        )
+        for title, chosen in sections.items()
+        if chosen
+    }
+    ignored = ", ".join(dataset.unknown_classes(names))
+    return document({**tables, "Ignored: the detector knows no class of these names": ignored})

@@ -8,7 +8,6 @@ from degman_core.evaluation.corruptions import CORRUPTIONS, SEVERITIES, expected
 from degman_core.evaluation.monitor import Scores
 from degman_core.evaluation.statistics import (
     Array,
-    auroc,
     auroc_with_interval,
     document,
     share_with_interval,
@@ -26,7 +25,7 @@ def monitor_report(scores: Scores) -> str:
     if (scores["kind"] == "corrupted").any():
         sections |= {
             "AUROC by severity": _by_severity(scores),
-            "AUROC of S_deg by corruption": _by_corruption(scores),
+            "AUROC of S_deg by corruption, over all sets": _by_corruption(scores),
             "Regime at severity 3 and up": _confusion(scores),
             "Retention over corruption-by-severity cells": _retention(scores),
         }
@@ -77,7 +76,11 @@ def _by_severity(scores: Scores) -> str:
     clean = scores["kind"] == "clean"
     sets = {name: scores["dataset"] == name for name in _distinct(scores["dataset"][clean])}
     if len(sets) > 1:
-        sets["pooled"] = np.ones_like(clean)
+        # As in the paper's mixed-dataset table, each set gives the same number of images.
+        images = [np.unique(scores["image"][chosen]) for chosen in sets.values()]
+        rng, count = np.random.default_rng(0), min(map(len, images))
+        drawn = [rng.choice(numbers, count, replace=False) for numbers in images]
+        sets["pooled"] = np.isin(scores["image"], drawn)
     rows = [
         [
             name,
@@ -98,16 +101,11 @@ def _cell(scores: Scores, corruption: str, severity: int) -> Array:
 
 
 def _by_corruption(scores: Scores) -> str:
-    s_deg = scores["S_deg"]
-    clean = s_deg[scores["kind"] == "clean"]
+    clean = scores["kind"] == "clean"
     rows = [
-        [
-            name,
-            _cell(scores, name, 1).sum(),
-            *(auroc(clean, s_deg[_cell(scores, name, s)]) for s in SEVERITIES),
-        ]
+        [name, cells[0].sum(), *(_compare(scores, "S_deg", clean, cell) for cell in cells)]
         for name in CORRUPTIONS
-        if name in scores["name"]
+        if (cells := [_cell(scores, name, severity) for severity in SEVERITIES])[0].any()
     ]
     return table(["Corruption", "Images", *SEVERITIES], rows)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -30,13 +31,6 @@ def _open(path: Path) -> Iterator[AnyReader]:
         raise DegmanError(f"cannot read the bag {path}: {error}") from error
 
 
-def _decode(reader: AnyReader, decode: Decoder, raw: bytes, message_type: str) -> Image:
-    try:
-        return decode(reader.deserialize(raw, message_type))
-    except AnyReaderError as error:
-        raise FrameError(f"the message is damaged: {error}") from error
-
-
 def _messages(reader: AnyReader, topic: str) -> Iterator[Any]:
     return reader.messages([link for link in reader.connections if link.topic == topic])
 
@@ -44,8 +38,8 @@ def _messages(reader: AnyReader, topic: str) -> Iterator[Any]:
 def _is_camera(reader: AnyReader, topic: str, decode: Decoder) -> bool:
     for connection, _, raw in _messages(reader, topic):
         try:
-            _decode(reader, decode, raw, connection.msgtype)
-        except FrameError as error:
+            decode(reader.deserialize(raw, connection.msgtype))
+        except (FrameError, AnyReaderError) as error:
             return not isinstance(error, DepthImageError)
         return True
     return False
@@ -86,4 +80,11 @@ def bag_source(path: Path, topic: str | None, default_rate: float, decode: Decod
 def _read(path: Path, topic: str, decode: Decoder) -> Iterator[Frame]:
     with _open(path) as reader:
         for connection, recorded, raw in _messages(reader, topic):
-            yield attempt(recorded / 1e9, partial(_decode, reader, decode, raw, connection.msgtype))
+            try:
+                message: Any = reader.deserialize(raw, connection.msgtype)
+            except AnyReaderError as error:
+                yield Frame(recorded / 1e9, error=f"the message is damaged: {error}")
+                continue
+            stamp = message.header.stamp
+            header = (stamp.sec * 10**9 + stamp.nanosec, message.header.frame_id)
+            yield replace(attempt(recorded / 1e9, partial(decode, message)), header=header)

@@ -24,6 +24,8 @@ class Frame:
     image: Image | None = None
     error: str | None = None
     name: str | None = None
+    # A message's own stamp, in nanoseconds, and frame_id.
+    header: tuple[int, str] | None = None
 
 
 def check_size(width: int, height: int) -> None:

@@ -1,5 +1,6 @@
 """Writing MCAP bags without ROS."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from degman_core.frames.frame import Image
 from degman_core.gate import Verdict
 from degman_core.report.annotate import annotate
 from degman_core.report.messages import Messages, frame_values
+from degman_core.results import State
 from degman_core.watch import Scored
 
 # The wire format of vision_msgs 4, which rosbags does not know.
@@ -93,29 +95,34 @@ class BagWriter:
 class ResultBag(BagWriter):
     """What the node would have published for the camera "camera", once for each frame."""
 
-    def __init__(self, path: Path, has_detector: bool, annotated: bool) -> None:
+    def __init__(self, path: Path, has_detector: bool, annotated: bool, timeout: float) -> None:
         super().__init__(path)
         self._has_detector, self._annotated = has_detector, annotated
+        self._timeout, self._safe_until = round(timeout * 1e9), math.inf
 
     def write(self, scored: Scored, verdict: Verdict) -> None:
         messages, result, now = self.messages, scored.result, round(scored.frame.stamp * 1e9)
-        header = messages.header(now, "camera")
-        status = messages.diagnostics(
-            header, [messages.status("degman: camera", "camera", verdict, frame_values(scored))]
-        )
-        topics = {
-            "/degman/safe": messages.safe(verdict.safe),
-            "/degman/camera/status": status,
-            "/diagnostics": status,
-            "/degman/markers": messages.markers(
-                messages.header(now, "degman"), {"camera": (verdict, result)}
-            ),
-        }
+        # The node would not have waited for the next frame to report a gap.
+        if now > self._safe_until and not verdict.safe:
+            self._write_gate(int(self._safe_until), Verdict(State.STALE, False, "no frames"), None)
+        self._safe_until = now + self._timeout if verdict.safe else math.inf
+        header = messages.header(*(scored.frame.header or (now, "camera")))
+        topics = {"status": messages.diagnostics(header, [self._write_gate(now, verdict, scored)])}
         if result is not None:
-            topics["/degman/camera/s_deg"] = messages.s_deg(result)
+            topics["s_deg"] = messages.s_deg(result)
             if self._has_detector:
-                topics["/degman/camera/detections"] = messages.detections(header, result.detections)
+                topics["detections"] = messages.detections(header, result.detections)
         if self._annotated:
-            topics["/degman/camera/annotated"] = messages.image(header, annotate(scored, verdict))
+            topics["annotated"] = messages.image(header, annotate(scored, verdict))
         for topic, message in topics.items():
-            self.add(topic, now, message)
+            self.add(f"/degman/camera/{topic}", now, message)
+
+    def _write_gate(self, now: int, verdict: Verdict, scored: Scored | None) -> Any:
+        """Returns the camera's status."""
+        messages, rows = self.messages, {"camera": (verdict, scored.result if scored else None)}
+        status = messages.status("degman: camera", "camera", verdict, frame_values(scored))
+        statuses = [messages.status("degman: gate", "degman", verdict, {}), status]
+        self.add("/degman/safe", now, messages.safe(verdict.safe))
+        self.add("/diagnostics", now, messages.diagnostics(messages.header(now), statuses))
+        self.add("/degman/markers", now, messages.markers(messages.header(now, "degman"), rows))
+        return status

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from degman_core.degradations.catalogue import MAX_SEVERITY, OPERATORS
+from degman_core.degradations.catalogue import MAX_SEVERITY, OPERATORS, REGIMES
 from degman_core.engines.spec import Engine
 from degman_core.frames.frame import Image
 from degman_core.frames.letterbox import Letterbox
@@ -35,7 +35,7 @@ def clearly_positive(gains: NDArray[Any], errors: float) -> bool:
 def regime_gains(
     engine: Engine, pool: ImagePool, views: ViewRecipe, regimes: Sequence[str], scenes: int
 ) -> dict[str, NDArray[Any]]:
-    """For each regime and scene, how much closer repair brings the boxes to the clean view's."""
+    """For each regime and image, how much closer repair brings the boxes to the clean view's."""
     views = views.model_copy(update={"size": FRAME_SIZE})
     gains: dict[str, list[float]] = {regime: [] for regime in regimes}
     for index in tqdm(range(scenes), "Checking where repair helps", leave=False, disable=None):
@@ -43,6 +43,8 @@ def regime_gains(
         shot = Shot.take(pool[index % len(pool)], views, rng)
         clean = detect_view(engine, shot.view([], rng))
         for regime in regimes:
+            # Seeded by regime, so that two enhancers meet the same views whatever else is checked.
+            rng = np.random.default_rng([index, REGIMES.index(regime)])
             operators = [operator for operator in OPERATORS.values() if operator.regime == regime]
             odds = np.array(
                 [views.operator_odds.get(operator.name, 1) + 0.1 for operator in operators]
@@ -54,19 +56,20 @@ def regime_gains(
                 for enhanced in (False, True)
             )
             gains[regime].append(repaired - plain)
-    return {regime: np.array(values) for regime, values in gains.items()}
+    # Crops of one image are not independent evidence.
+    images = range(min(scenes, len(pool)))
+    return {
+        regime: np.array([np.mean(values[image :: len(pool)]) for image in images])
+        for regime, values in gains.items()
+    }
 
 
-def mirror_agreement(
-    engine: Engine, images: Iterable[Image], enhanced: bool = True
-) -> NDArray[Any]:
+def mirror_agreement(engine: Engine, images: Iterable[Image]) -> NDArray[Any]:
     """A score for real degraded frames: objects survive mirroring; invented ones seldom do."""
     scores = []
     for image in images:
         view = Letterbox.fit(image.shape[1::-1], engine.spec.size).resize(np.array(image))
-        straight, mirrored = (
-            detect_view(engine, side, enhanced) for side in (view, cv2.flip(view, 1))
-        )
+        straight, mirrored = (detect_view(engine, side, True) for side in (view, cv2.flip(view, 1)))
         mirrored.xyxy[:, [0, 2]] = view.shape[1] - mirrored.xyxy[:, [2, 0]]
         scores.append(_net_confidence(straight, mirrored) + _net_confidence(mirrored, straight))
     return np.array(scores) / 2

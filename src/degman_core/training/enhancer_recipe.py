@@ -22,16 +22,18 @@ _ODDS = {
 }
 
 
-class PairedRecipe(BaseModel, frozen=True, extra="forbid"):
-    """Pre-training on synthetic pairs. The defaults take about 15 minutes on two cores."""
+class PairedViews(ViewRecipe, frozen=True):
+    size: tuple[int, int] = (192, 192)
+    operator_odds: dict[str, float] = _ODDS
+    length_odds: tuple[float, ...] = (7.5, 2.5)
+    least_severity: float | None = Field(1.8, ge=0, le=5)
+    healthy_share: float = Field(0.15, ge=0, le=1)
 
-    views: ViewRecipe = ViewRecipe(
-        size=(192, 192),
-        operator_odds=_ODDS,
-        length_odds=(7.5, 2.5),
-        least_severity=1.8,
-        healthy_share=0.15,
-    )
+
+class PairedRecipe(BaseModel, frozen=True, extra="forbid"):
+    """Pre-training on synthetic pairs."""
+
+    views: PairedViews = PairedViews()
     clean_share: float = Field(0.05, ge=0, lt=1)
     batch: int = Field(8, ge=2)
     steps: int = Field(2500, ge=1)

@@ -42,12 +42,16 @@ _CHECKED_IMAGES = 100
 _MAIN_REGIME_SHARE = 0.2
 
 
+def _helped(gains: dict[str, Any]) -> list[str]:
+    return [regime for regime, gain in gains.items() if clearly_positive(gain, 1)]
+
+
 class EnhancerTrainer:
     def __init__(
         self, recipe: EnhancerRecipe, detector: Path, clear: Path, work: Path, device: torch.device
     ) -> None:
         self.recipe, self.detector_path, self.work, self.device = recipe, detector, work, device
-        self.clear, self.held_out = ImagePool.prepare(clear, work).split(one_in=12)
+        self.clear, self.held_out = ImagePool.prepare(clear, work).split()
         self.inputs = digest(self.clear.identity, detector.read_bytes(), str(recipe.seed))
         graph = assemble(Parts(detector))
         self.spec = graph.spec.model_copy(update={"enhancer": True})
@@ -61,7 +65,7 @@ class EnhancerTrainer:
             enhancer, self.detector, self.clear, recipe, seed, self.work / f"paired-{key}"
         )
         return self._weights(
-            enhancer, self._helped(enhancer, REGIMES), "Pre-trained on synthetic pairs."
+            enhancer, _helped(self._gains(enhancer, REGIMES)), "Pre-trained on synthetic pairs."
         )
 
     def adapt(self, degraded_folder: Path, start_path: Path | None = None) -> WeightFile:
@@ -94,12 +98,13 @@ class EnhancerTrainer:
         name, best = candidates[winner := int(np.argmax([gain.mean() for gain in gains]))]
         # Two standard errors, as the best of several is bound to look a little better.
         if clearly_positive(gains[winner], 2):
-            helped = self._helped(best, REGIMES)
-            if {*main} & {*helped}:
+            after, before = self._gains(best, REGIMES), self._gains(initial, main)
+            # Mirroring cannot expose inflated confidence, but pairs with a known answer can.
+            if not any(clearly_positive(before[regime] - after[regime], 2) for regime in main):
                 outcome = (
                     f"Adapted: {name} gives {gains[winner].mean():+.2f} stable detections a frame."
                 )
-                return self._weights(best, helped, outcome)
+                return self._weights(best, sorted({*_helped(after), *main}), outcome)
         outcome = "Found nothing better than the starting enhancer, which is kept unchanged."
         return WeightFile("enhancer", {**start.about, "outcome": outcome}, start.tensors)
 
@@ -168,7 +173,7 @@ class EnhancerTrainer:
             Graph(self.spec, self.detector, None, copy.deepcopy(enhancer)), str(self.device)
         )
 
-    def _helped(self, enhancer: Enhancer, regimes: Sequence[str]) -> list[str]:
+    def _gains(self, enhancer: Enhancer, regimes: Sequence[str]) -> dict[str, Any]:
         recipe = self.recipe.paired
         gains = regime_gains(
             self._engine(enhancer), self.held_out, recipe.views, regimes, recipe.check_scenes
@@ -177,7 +182,7 @@ class EnhancerTrainer:
             "Gain a frame: %s",
             ", ".join(f"{name} {gain.mean():+.2f}" for name, gain in gains.items()),
         )
-        return [regime for regime, gain in gains.items() if clearly_positive(gain, 1)]
+        return gains
 
     def _weights(self, enhancer: Enhancer, regimes: list[str], outcome: str) -> WeightFile:
         about: dict[str, Any] = {

@@ -18,6 +18,8 @@ logger = logging.getLogger(__name__)
 # Views are cut at up to twice the network's resolution, so more pixels would go unused.
 _LONG_SIDE = 1280
 _SHORTEST_SIDE = 64
+_SMALL = 200
+_HELD_OUT = 25
 MAX_IMAGES = 4000
 MIN_IMAGES = 10
 
@@ -41,11 +43,21 @@ class ImagePool:
             raise DegmanError(
                 f"{folder} holds {len(paths)} usable images; training needs {MIN_IMAGES}"
             )
-        return cls(paths)
+        pool = cls(paths)
+        if np.median([max(pool[index].shape) for index in range(len(pool))]) < _SMALL:
+            logger.warning(
+                "Most images in %s are small; enlarging them teaches that blur is healthy", folder
+            )
+        return pool
 
     @property
     def identity(self) -> str:
-        return digest(*(path.name for path in self.paths))
+        """Of the images and the code that makes views of them, so that no stale cache is used."""
+        here = Path(__file__).parent
+        code = sorted(
+            [*here.parent.glob("degradations/*.py"), here / "views.py", here / "pairs.py"]
+        )
+        return digest(*(path.name for path in self.paths), *(path.read_bytes() for path in code))
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -57,8 +69,9 @@ class ImagePool:
     def draw(self, rng: Generator) -> Image:
         return self[int(rng.integers(len(self)))]
 
-    def split(self, one_in: int) -> tuple["ImagePool", "ImagePool"]:
-        """Most of the images, and a held-out few."""
+    def split(self) -> tuple["ImagePool", "ImagePool"]:
+        """Most of the images, and a held-out few: one in 12, or more of a small folder."""
+        one_in = min(max(len(self) // _HELD_OUT, 3), 12)
         kept = [path for index, path in enumerate(self.paths) if index % one_in]
         return ImagePool(kept), ImagePool(self.paths[::one_in])
 

@@ -39,6 +39,7 @@ def generate(make: Callable[[int], Batch], indices: Sequence[int]) -> Iterator[B
         batch_size=None,
         sampler=indices,
         num_workers=min(cores(), 16),
+        multiprocessing_context="fork",
         worker_init_fn=_start_worker,
         generator=torch.Generator(),
     )

@@ -45,7 +45,7 @@ class MonitorTrainer:
     ) -> None:
         self.recipe, self.detector, self.work, self.device = recipe, detector, work, device
         self.images = images
-        self.pool, self.held_out = ImagePool.prepare(images, work).split(one_in=12)
+        self.pool, self.held_out = ImagePool.prepare(images, work).split()
         self.inputs = digest(self.pool.identity, detector.read_bytes())
         torch.manual_seed(recipe.seed)
         frozen = layers.load_detector(detector)

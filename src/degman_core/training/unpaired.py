@@ -132,7 +132,7 @@ class UnpairedTrainer:
                 generators.append(self._new(Generator(self.examples[0].shape[1], code=code)))
             model, optimisers, update = prepare(generators)
             # Stage 1 does not depend on what follows it.
-            later = {"keep_last"} | ({"modulation_steps"} if stage == 1 else set())
+            later = {"keep_last", "checkpoints"} | ({"modulation_steps"} if stage == 1 else set())
             folder = checkpoints / digest(self.recipe.model_dump_json(exclude=later))
             previous = None
             for stop in sorted(

@@ -1,0 +1,4 @@
+# Both of the paper's stages, kept whatever the label-free check would say.
+unpaired:
+  keep_last: true
+  checkpoints: 1

@@ -1,0 +1,5 @@
+# Stage 1 alone.
+unpaired:
+  keep_last: true
+  checkpoints: 1
+  modulation_steps: 0
