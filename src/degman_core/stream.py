@@ -22,7 +22,7 @@ class RepeatDetector:
 
     def __init__(self) -> None:
         self._recent: deque[int] = deque(maxlen=LONGEST_LOOP)
-        self._previous_was_seen = False
+        self._distance = 0
 
     def is_repeat(self, data: Image) -> bool:
         flat = data.reshape(-1)
@@ -30,11 +30,12 @@ class RepeatDetector:
         fingerprint = zlib.crc32(
             np.ascontiguousarray(flat[:: len(flat) // _SAMPLED_BYTES | 1]).data
         )
-        seen = fingerprint in self._recent
-        repeat = seen and (self._previous_was_seen or fingerprint == self._recent[-1])
-        self._recent.append(fingerprint)
-        self._previous_was_seen = seen
-        return repeat
+        distance = self._recent.index(fingerprint) + 1 if fingerprint in self._recent else 0
+        # Footage that is played back and forth moves away from its turning point; a loop does not.
+        receding = 0 < self._distance == distance - 2
+        self._recent.appendleft(fingerprint)
+        self._distance = distance
+        return distance > 0 and not receding
 
 
 class LagTracker:

@@ -15,11 +15,12 @@ def repeats(order):
 def test_short_loops_are_repeats(length):
     found = repeats(list(range(length)) * 4)
     assert not any(found[:length])
-    assert all(found[length + 1 :])
+    assert all(found[length:])
 
 
 def test_a_looping_recording_and_a_still_scene_are_not():
     assert not any(repeats(list(range(12)) * 3))
+    assert sum(repeats([*range(12), *range(10, 0, -1)])) == 1
     detector, rng = RepeatDetector(), np.random.default_rng(0)
     faint_noise = (100 + (rng.random((720, 1280, 3)) < 1e-3).astype(np.uint8) for _ in range(5))
     assert not any(detector.is_repeat(frame) for frame in faint_noise)

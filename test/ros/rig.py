@@ -127,7 +127,7 @@ class Rig:
     def __enter__(self):
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, failure, *_):
         for camera in self.cameras:
             camera.stop()
         self.process.send_signal(signal.SIGINT)
@@ -138,7 +138,8 @@ class Rig:
             self._spinning = False
             self._thread.join()
             self.node.destroy_node()
-            print(self.log.read_text())
+            if failure:
+                print(self.log.read_text())
 
     def _spin(self):
         while self._spinning:
