@@ -46,18 +46,24 @@ class Graph(nn.Module):
 
     def _detect(self, image: Tensor, features: Sequence[Tensor]) -> list[Tensor]:
         *body, head = self.detector.model
+        caution: Tensor | float = 0.0
         if self.enhancer is not None:
+            caution = self.enhancer.caution
             features = self.enhancer(
                 image, layers.run_layers(body[: self.enhancer.depth], image, features)
             )
         levels = layers.layer_input(head, image, layers.run_layers(body, image, features))
         if isinstance(head, RTDETRDecoder):
             boxes, confidence, class_id = head(levels)[0].split([4, 1, 1], 2)
-            return [boxes, confidence[..., 0], class_id[..., 0].int()]
+            return [
+                boxes,
+                (confidence[..., 0].logit(1e-6) - caution).sigmoid(),
+                class_id[..., 0].int(),
+            ]
         raw = head.forward_head(levels, **(head.one2one if head.end2end else head.one2many))
         # Distances stay in strides and anchors are added later, so half precision costs no pixels.
         logit, class_id = raw["scores"].max(1)
-        return [head.dfl(raw["boxes"]).transpose(1, 2), logit.sigmoid(), class_id.int()]
+        return [head.dfl(raw["boxes"]).transpose(1, 2), (logit - caution).sigmoid(), class_id.int()]
 
 
 def assemble(parts: Parts) -> Graph:

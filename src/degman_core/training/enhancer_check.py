@@ -1,7 +1,8 @@
 """Deciding without labels whether, and where, an enhancer helps."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -13,12 +14,13 @@ from degman_core.engines.spec import Engine
 from degman_core.frames.frame import Image
 from degman_core.frames.letterbox import Letterbox
 from degman_core.results import Detections
-from degman_core.training.agreement import SAME_BOX, detect_view
+from degman_core.training.agreement import DETECTED, SAME_BOX, detect_view
 from degman_core.training.images import ImagePool
 from degman_core.training.retention import FRAME_SIZE
 from degman_core.training.views import Shot, ViewRecipe
 
 _LEAST_SEVERITY = 2.0
+_MOST_CAUTION = 1.0
 
 
 def _net_confidence(detections: Detections, witness: Detections) -> float:
@@ -32,15 +34,23 @@ def clearly_positive(gains: NDArray[Any], errors: float) -> bool:
     return len(gains) > 1 and bool(gains.mean() > errors * gains.std(ddof=1) / len(gains) ** 0.5)
 
 
-def regime_gains(
+class Trial(NamedTuple):
+    """One synthetic view's detections with and without repair, and those of its clean self."""
+
+    image: int
+    regime: str
+    clean: Detections
+    plain: Detections
+    repaired: Detections
+
+
+def run_trials(
     engine: Engine, pool: ImagePool, views: ViewRecipe, regimes: Sequence[str], scenes: int
-) -> dict[str, NDArray[Any]]:
-    """For each regime and image, how much closer repair brings the boxes to the clean view's."""
-    views = views.model_copy(update={"size": FRAME_SIZE})
-    gains: dict[str, list[float]] = {regime: [] for regime in regimes}
+) -> list[Trial]:
+    views, trials = views.model_copy(update={"size": FRAME_SIZE}), []
     for index in tqdm(range(scenes), "Checking where repair helps", leave=False, disable=None):
-        rng = np.random.default_rng(index)
-        shot = Shot.take(pool[index % len(pool)], views, rng)
+        rng, image = np.random.default_rng(index), index % len(pool)
+        shot = Shot.take(pool[image], views, rng)
         clean = detect_view(engine, shot.view([], rng))
         for regime in regimes:
             # Seeded by regime, so that two enhancers meet the same views whatever else is checked.
@@ -51,17 +61,43 @@ def regime_gains(
             )
             operator = operators[rng.choice(len(operators), p=odds / odds.sum())]
             view = shot.view([(operator, rng.uniform(_LEAST_SEVERITY, MAX_SEVERITY))], rng)
-            plain, repaired = (
-                _net_confidence(detect_view(engine, view, enhanced), clean)
-                for enhanced in (False, True)
+            trials.append(
+                Trial(
+                    image, regime, clean, detect_view(engine, view), detect_view(engine, view, True)
+                )
             )
-            gains[regime].append(repaired - plain)
+    return trials
+
+
+def regime_gain(trials: Sequence[Trial], regime: str) -> NDArray[Any]:
+    """For each image, how much closer repair brings the boxes to the clean view's."""
+    gains = defaultdict(list)
+    for image, kind, clean, plain, repaired in trials:
+        if kind == regime:
+            gains[image].append(_net_confidence(repaired, clean) - _net_confidence(plain, clean))
     # Crops of one image are not independent evidence.
-    images = range(min(scenes, len(pool)))
-    return {
-        regime: np.array([np.mean(values[image :: len(pool)]) for image in images])
-        for regime, values in gains.items()
-    }
+    return np.array([np.mean(values) for values in gains.values()])
+
+
+def caution_needed(trials: Sequence[Trial]) -> float:
+    """The least cut to repaired logits that makes their boxes as often right as unrepaired ones."""
+
+    def precision(boxes: list[Detections], least: float) -> float:
+        confirmed = [
+            found.found_in(trial.clean, SAME_BOX)[found.confidence >= least]
+            for found, trial in zip(boxes, trials, strict=True)
+        ]
+        return sum(flags.sum() for flags in confirmed) / max(sum(map(len, confirmed)), 1)
+
+    wanted, repaired = (
+        precision([trial.plain for trial in trials], DETECTED),
+        [trial.repaired for trial in trials],
+    )
+    for cut in np.arange(0, _MOST_CAUTION, 0.05):
+        # The confidence that this cut brings down to the default threshold.
+        if precision(repaired, 1 / (1 + (1 / DETECTED - 1) * np.exp(-cut))) >= wanted:
+            return float(cut)
+    return _MOST_CAUTION
 
 
 def mirror_agreement(engine: Engine, images: Iterable[Image]) -> NDArray[Any]:

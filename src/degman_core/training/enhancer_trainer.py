@@ -26,7 +26,14 @@ from degman_core.models.weights import SHIPPED_ENHANCER, WeightFile
 from degman_core.pipeline import Pipeline
 from degman_core.storage import digest
 from degman_core.training import paired
-from degman_core.training.enhancer_check import clearly_positive, mirror_agreement, regime_gains
+from degman_core.training.enhancer_check import (
+    Trial,
+    caution_needed,
+    clearly_positive,
+    mirror_agreement,
+    regime_gain,
+    run_trials,
+)
 from degman_core.training.enhancer_recipe import EnhancerRecipe
 from degman_core.training.images import ImagePool
 from degman_core.training.unpaired import Domain, UnpairedTrainer
@@ -42,7 +49,11 @@ _CHECKED_IMAGES = 100
 _MAIN_REGIME_SHARE = 0.2
 
 
-def _helped(gains: dict[str, Any]) -> list[str]:
+def _helped(trials: list[Trial]) -> list[str]:
+    gains = {regime: regime_gain(trials, regime) for regime in REGIMES}
+    logger.info(
+        "Gain a frame: %s", ", ".join(f"{name} {gain.mean():+.2f}" for name, gain in gains.items())
+    )
     return [regime for regime, gain in gains.items() if clearly_positive(gain, 1)]
 
 
@@ -64,9 +75,12 @@ class EnhancerTrainer:
         paired.pretrain(
             enhancer, self.detector, self.clear, recipe, seed, self.work / f"paired-{key}"
         )
-        return self._weights(
-            enhancer, _helped(self._gains(enhancer, REGIMES)), "Pre-trained on synthetic pairs."
+        trials = self._trials(enhancer, REGIMES)
+        regimes = _helped(trials)
+        enhancer.caution.fill_(
+            caution_needed([trial for trial in trials if trial.regime in regimes])
         )
+        return self._weights(enhancer, regimes, "Pre-trained on synthetic pairs.")
 
     def adapt(self, degraded_folder: Path, start_path: Path | None = None) -> WeightFile:
         degraded = ImagePool.prepare(degraded_folder, self.work)
@@ -98,9 +112,10 @@ class EnhancerTrainer:
         name, best = candidates[winner := int(np.argmax([gain.mean() for gain in gains]))]
         # Two standard errors, as the best of several is bound to look a little better.
         if clearly_positive(gains[winner], 2):
-            after, before = self._gains(best, REGIMES), self._gains(initial, main)
+            after, before = self._trials(best, REGIMES), self._trials(initial, main)
             # Mirroring cannot expose inflated confidence, but pairs with a known answer can.
-            if not any(clearly_positive(before[regime] - after[regime], 2) for regime in main):
+            losses = [regime_gain(before, regime) - regime_gain(after, regime) for regime in main]
+            if not any(clearly_positive(loss, 2) for loss in losses):
                 outcome = (
                     f"Adapted: {name} gives {gains[winner].mean():+.2f} stable detections a frame."
                 )
@@ -173,16 +188,11 @@ class EnhancerTrainer:
             Graph(self.spec, self.detector, None, copy.deepcopy(enhancer)), str(self.device)
         )
 
-    def _gains(self, enhancer: Enhancer, regimes: Sequence[str]) -> dict[str, Any]:
+    def _trials(self, enhancer: Enhancer, regimes: Sequence[str]) -> list[Trial]:
         recipe = self.recipe.paired
-        gains = regime_gains(
+        return run_trials(
             self._engine(enhancer), self.held_out, recipe.views, regimes, recipe.check_scenes
         )
-        logger.info(
-            "Gain a frame: %s",
-            ", ".join(f"{name} {gain.mean():+.2f}" for name, gain in gains.items()),
-        )
-        return gains
 
     def _weights(self, enhancer: Enhancer, regimes: list[str], outcome: str) -> WeightFile:
         about: dict[str, Any] = {
