@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 
 # A shape that comes this many times in a row is a camera's, and worth an engine of its own.
 _FRAMES_BEFORE_TUNING = 30
+# Real frames that keep more than this had nothing to win back, and repair only disturbed them.
+_MOST_RETENTION_TO_REPAIR = 0.85
 
 
 class Pipeline:
@@ -110,7 +112,7 @@ class Pipeline:
             0.0 if blind else float(outputs["retention"]),
         )
         regime = blind or self._regimes[outputs["regime_logits"].argmax()]
-        repair = self._wants_repair(embedding, regime, bool(blind))
+        repair = self._wants_repair(embedding, regime, retention, bool(blind))
         if repair != self._expect_repair:
             outputs, self._expect_repair = self._run(inputs, repair), repair
 
@@ -147,12 +149,13 @@ class Pipeline:
                 raise InferenceError(f"inference returned NaN or infinity in {name}")
         return outputs
 
-    def _wants_repair(self, embedding: Any, regime: str, blind: bool) -> bool:
+    def _wants_repair(self, embedding: Any, regime: str, retention: float, blind: bool) -> bool:
         if self.settings.enhance != "auto":
             return self.settings.enhance == "on"
         # By the default calibration: a camera that is calibrated for the night is still dark.
         s_deg, threshold = self._default.score(embedding)
-        return not blind and s_deg > threshold and regime in self._repairs
+        harmed = s_deg > threshold and retention < _MOST_RETENTION_TO_REPAIR
+        return harmed and not blind and regime in self._repairs
 
     def _tune_if_steady(self, inputs: list[Image]) -> None:
         shape, count = self._streak

@@ -134,6 +134,7 @@ def test_repair_wins_back_boxes_and_never_touches_the_score(loaded, yolo11n, kit
         auto, repaired, plain = loaded(noisy), on(noisy), off(noisy)
         assert (auto.enhanced, repaired.enhanced, plain.enhanced) == (True, True, False)
         np.testing.assert_allclose(repaired.embedding, plain.embedding, atol=1e-4)
+        assert auto.retention == pytest.approx(plain.retention, abs=1e-4)
         assert auto.s_deg == pytest.approx(plain.s_deg, abs=1e-4)
         assert auto.level == repaired.level == plain.level != "nominal"
         for result in (auto, plain):

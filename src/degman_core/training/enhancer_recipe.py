@@ -38,6 +38,9 @@ class PairedRecipe(BaseModel, frozen=True, extra="forbid"):
     batch: int = Field(8, ge=2)
     steps: int = Field(2500, ge=1)
     learning_rate: float = Field(2e-3, gt=0)
+    never_repair: tuple[str, ...] = Field(
+        ("dark",), description="Real dark frames gain nothing, although synthetic ones do."
+    )
     check_scenes: int = Field(
         60, ge=1, description="Held-out scenes that decide where repair helps."
     )

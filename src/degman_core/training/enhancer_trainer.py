@@ -71,7 +71,7 @@ class EnhancerTrainer:
     def pretrain(self) -> WeightFile:
         recipe, seed = self.recipe.paired, self.recipe.seed
         enhancer = paired.new_enhancer(self.detector, self.clear, recipe, seed)
-        key = digest(self.inputs, recipe.model_dump_json(exclude={"check_scenes"}))
+        key = digest(self.inputs, recipe.model_dump_json(exclude={"check_scenes", "never_repair"}))
         paired.pretrain(
             enhancer, self.detector, self.clear, recipe, seed, self.work / f"paired-{key}"
         )
@@ -80,6 +80,7 @@ class EnhancerTrainer:
         enhancer.caution.fill_(
             caution_needed([trial for trial in trials if trial.regime in regimes])
         )
+        regimes = [regime for regime in regimes if regime not in recipe.never_repair]
         return self._weights(enhancer, regimes, "Pre-trained on synthetic pairs.")
 
     def adapt(self, degraded_folder: Path, start_path: Path | None = None) -> WeightFile:
@@ -119,7 +120,8 @@ class EnhancerTrainer:
                 outcome = (
                     f"Adapted: {name} gives {gains[winner].mean():+.2f} stable detections a frame."
                 )
-                return self._weights(best, sorted({*_helped(after), *main}), outcome)
+                helped = {*_helped(after)} - {*self.recipe.paired.never_repair}
+                return self._weights(best, sorted({*helped, *main}), outcome)
         outcome = "Found nothing better than the starting enhancer, which is kept unchanged."
         return WeightFile("enhancer", {**start.about, "outcome": outcome}, start.tensors)
 
