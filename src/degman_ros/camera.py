@@ -131,7 +131,9 @@ class Camera:
         self._stamp_lag = ros_now - stamp if stamp and ros_now else ""
         # A simulation may run at any speed, so there its own clock is the measure.
         simulated = bool(clock.ros_time_is_active and ros_now)
-        self._live = self._live or (not simulated and abs(ros_now - stamp) < _LIVE_SECONDS)
+        self._live = self._live or (
+            not clock.ros_time_is_active and abs(ros_now - stamp) < _LIVE_SECONDS
+        )
         extra = self._lags[simulated].extra_lag(ros_now if simulated else now, stamp, self._live)
         if limits.max_age and not abs(ros_now - stamp) <= limits.max_age:
             return f"frames are late: their stamps are over {limits.max_age:g} s from the clock"
