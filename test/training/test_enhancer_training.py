@@ -13,7 +13,7 @@ from degman_core.models.detector import load_detector, normalise, run_layers
 from degman_core.models.generator import Generator, attach
 from degman_core.models.tapping import Taps, gram
 from degman_core.models.weights import SHIPPED_ENHANCER, WeightFile
-from degman_core.training import paired
+from degman_core.training import enhancer_trainer, paired
 from degman_core.training.enhancer_recipe import PairedRecipe, UnpairedRecipe
 from degman_core.training.images import ImagePool
 from degman_core.training.unpaired import Domain, UnpairedTrainer
@@ -134,3 +134,16 @@ def test_another_detector_is_pretrained_then_adapted_and_exports(
     pipeline = Pipeline.load(yolov8n, enhancer=out)
     pipeline.self_test()
     assert pipeline(degrade(kitti[0], "fog", 4, np.random.default_rng(0))).enhanced
+
+
+def test_a_checkpoint_that_passes_the_check_is_kept(images, foggy, yolo11n, tmp_path, monkeypatch):
+    # The starting enhancer scores 0 on each image, and the one candidate 1.
+    scores = iter([np.zeros(10), np.ones(10)])
+    monkeypatch.setattr(enhancer_trainer, "mirror_agreement", lambda *_: next(scores))
+    unpaired = {"size": 96, "restoration_steps": 1, "modulation_steps": 0}
+    recipe = {"paired": {"check_scenes": 1}, "unpaired": unpaired}
+    out = train(recipe, tmp_path, "--clear", images, "--degraded", foggy, "--detector", yolo11n)
+    adapted = WeightFile.load(out, "enhancer")
+    assert adapted.about["outcome"].startswith("Adapted: stage 1, step 1 gives +1.00")
+    assert "fog" in adapted.about["regimes"]
+    assert adapted.identity != WeightFile.load(SHIPPED_ENHANCER, "enhancer").identity
