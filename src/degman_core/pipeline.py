@@ -180,14 +180,14 @@ def find_parts(settings: PipelineSettings) -> Parts:
 
 def _explain_fit(settings: PipelineSettings, parts: Parts, engine: Engine) -> None:
     logger.info("Running with %s", engine.description)
-    train = f"degman train {{}} --detector {settings.detector}"
+    option = f"--detector {settings.detector}"
     missing = []
     if engine.spec.monitor:
         missing.append(
-            f"the auxiliary monitor takes over (`{train.format('monitor IMAGES')}` trains one)"
+            f"the auxiliary monitor takes over (`degman train monitor IMAGES {option}` trains one)"
         )
     if parts.enhancer and not engine.spec.enhancer:
-        remedy = f"`{train.format('enhancer --clear IMAGES')}` trains one"
+        remedy = f"`degman train enhancer --clear IMAGES {option}` trains one"
         if settings.enhance == "on" or settings.enhancer != "auto":
             raise DegmanError(
                 f"the enhancer does not fit the detector {settings.detector}; {remedy}"

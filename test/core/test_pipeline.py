@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 
@@ -80,10 +81,10 @@ def test_covered_smeared_and_blown_out_frames_are_never_nominal(each_monitor, ki
 
 
 def test_shipped_weights_attach_to_a_rounded_copy_but_not_to_another_detector(
-    rounded, yolov8n, caplog
+    rounded, yolov8n, caplog, tmp_path
 ):
     assert (rounded.engine.spec.monitor, rounded.engine.spec.enhancer) == (0, True)
-    other = Pipeline.load(yolov8n)
+    other = Pipeline.load(shutil.copyfile(yolov8n, tmp_path / "run{best}.pt"))
     assert (other.engine.spec.monitor, other.engine.spec.enhancer) == (1, False)
     (warning,) = [record.message for record in caplog.records if record.levelname == "WARNING"]
     assert "degman train monitor" in warning
