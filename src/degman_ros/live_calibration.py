@@ -34,17 +34,17 @@ class LiveCalibration:
         )
 
     def offer(self, scored: Scored) -> None:
-        if (
-            self._finished is not None
-            and scored.frame.image is not None
-            and scored.result is not None
-        ):
+        if self.running and scored.frame.image is not None and scored.result is not None:
             self._samples.append(Sample.of(scored.frame.image, scored.result))
             self._last_sample = time.monotonic()
 
     def poll(self) -> None:
-        if len(self._samples) >= self._wanted or time.monotonic() - self._last_sample > _PATIENCE:
-            self._finish()
+        over = (
+            len(self._samples) >= self._wanted or time.monotonic() - self._last_sample > _PATIENCE
+        )
+        if over and self._finished is not None:
+            finished, self._finished = self._finished, None
+            finished.set_result(self._samples)
 
     @property
     def running(self) -> bool:
@@ -52,11 +52,6 @@ class LiveCalibration:
 
     def destroy(self) -> None:
         self._node.destroy_service(self._service)
-
-    def _finish(self) -> None:
-        if self._finished is not None:
-            finished, self._finished = self._finished, None
-            finished.set_result(self._samples)
 
     async def _serve(self, _: Any, response: Any) -> Any:
         try:
@@ -67,7 +62,7 @@ class LiveCalibration:
 
     async def _calibrate(self) -> str:
         settings = self._settings()
-        if self._finished is not None:
+        if self.running:
             raise DegmanError("a calibration is running already")
         if settings.calibration_frames < (needed := frames_needed(settings.false_alarm_rate)):
             raise DegmanError(
