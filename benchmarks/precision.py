@@ -12,15 +12,15 @@ import onnxruntime
 
 from degman_core import Pipeline
 from degman_core.config import PipelineSettings
-from degman_core.engines.choice import graph_for
-from degman_core.engines.compiled import CompiledEngine, Examiner
 from degman_core.evaluation import corruptions
 from degman_core.evaluation.datasets import load_dataset
 from degman_core.evaluation.detector import LEAST_CONFIDENCE, detector_report
 from degman_core.evaluation.statistics import auroc, table
 from degman_core.frames import open_source
 from degman_core.frames.files import read_image
-from degman_core.parts import find_parts
+from degman_core.perception.loading import find_model_files
+from degman_core.runtime.choice import graph_for
+from degman_core.runtime.compiled import AccuracyCheck, CompiledEngine
 
 VARIANTS = {
     "fp32": {"precision": "fp32"},
@@ -55,9 +55,9 @@ class OnnxRuntime:
 def _load(settings: PipelineSettings, detect: bool, fp32: Pipeline | None) -> Pipeline:
     if settings.backend != "tensorrt":
         return Pipeline.from_settings(settings, detect=detect or settings.precision == "int8")
-    parts = find_parts(settings)
-    graph, examiner = graph_for(parts, settings, False), Examiner(lambda: fp32.engine, None)
-    return Pipeline(settings, parts, CompiledEngine(graph, OnnxRuntime(), "int8", 1, examiner))
+    parts = find_model_files(settings)
+    graph, check = graph_for(parts, settings, False), AccuracyCheck(lambda: fp32.engine, None)
+    return Pipeline(settings, parts, CompiledEngine(graph, OnnxRuntime(), "int8", 1, check))
 
 
 def main(

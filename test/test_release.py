@@ -15,7 +15,7 @@ from catkin_pkg.package import parse_package
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from degman_core.report import messages
+from degman_core.messages import builders
 
 ROOT = Path(__file__).parents[1]
 SOURCE = ROOT / "src"
@@ -90,7 +90,7 @@ def test_package_xml_is_valid_and_names_every_ros_package_in_use():
     assert (warnings, package.version) == ([], metadata.version("degman_ros"))
     files = [*(SOURCE / "degman_ros").glob("*.py"), *ROOT.glob("launch/*.py")]
     used = {name.partition(".")[0] for path in files for name in imports(path)}
-    for path in (*files, Path(messages.__file__)):
+    for path in (*files, Path(builders.__file__)):
         used |= {*map("".join, re.findall(r'(\w+)/msg/|package="(\w+)"', path.read_text()))}
     used -= sys.stdlib_module_names
     from_pip = {"degman_core", "degman_ros", "pydantic"}

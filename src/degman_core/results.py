@@ -72,6 +72,6 @@ class Result:
     retention: float
     enhanced: bool
     # The frame shows no scene at all.
-    blind: bool
+    blank: bool
     # The frame's place on the degradation manifold, of unit length.
     embedding: NDArray[np.float32]

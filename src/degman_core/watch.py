@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from degman_core.camera.gate import Gate, Verdict
+from degman_core.camera.stream import RepeatDetector
 from degman_core.config import GateSettings
-from degman_core.engines.spec import Prepared
 from degman_core.errors import DegmanError
 from degman_core.frames import Frame
-from degman_core.gate import Gate, Verdict
-from degman_core.pipeline import Pipeline, run_together
+from degman_core.perception.pipeline import Pipeline, run_together
 from degman_core.results import Result, State
-from degman_core.stream import RepeatDetector
+from degman_core.runtime.spec import Prepared
 
 
 @dataclass(frozen=True)

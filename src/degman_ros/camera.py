@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 
 from rclpy.node import Node
 
-from degman_core.calibration import Calibration
+from degman_core.camera.gate import NO_FRAME_FOR, Gate, Verdict
+from degman_core.camera.stream import LagTracker, RepeatDetector
 from degman_core.frames import decode_image
 from degman_core.frames.decode import message_bytes
 from degman_core.frames.source import attempt
-from degman_core.gate import NO_FRAME_FOR, Gate, Verdict
-from degman_core.pipeline import Pipeline
+from degman_core.messages.builders import CAMERA_TOPICS, frame_values
+from degman_core.perception.calibration import Calibration
+from degman_core.perception.pipeline import Pipeline
 from degman_core.report.annotate import annotate
-from degman_core.report.messages import CAMERA_TOPICS, frame_values
 from degman_core.results import State
-from degman_core.stream import LagTracker, RepeatDetector
 from degman_core.watch import Scored, Staged, stage
 from degman_ros.dialect import MESSAGES, message_class
 from degman_ros.live_calibration import LiveCalibration

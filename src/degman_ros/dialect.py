@@ -1,4 +1,4 @@
-"""Making rclpy's messages, for `degman_core.report.messages`."""
+"""Making rclpy's messages, for `degman_core.messages.builders`."""
 
 import array
 import importlib
@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from degman_core.frames.frame import Image
-from degman_core.report.messages import Messages
+from degman_core.messages.builders import Messages
 
 
 @cache

@@ -8,8 +8,13 @@ from rclpy.duration import Duration
 from rclpy.node import Node
 from rclpy.qos import LivelinessPolicy, QoSProfile
 
-from degman_core.gate import Verdict
-from degman_core.report.messages import DIAGNOSTIC_LEVELS, DIAGNOSTICS_TYPE, MARKERS_TYPE, SAFE_TYPE
+from degman_core.camera.gate import Verdict
+from degman_core.messages.builders import (
+    DIAGNOSTIC_LEVELS,
+    DIAGNOSTICS_TYPE,
+    MARKERS_TYPE,
+    SAFE_TYPE,
+)
 from degman_core.results import State
 from degman_ros.camera import Camera
 from degman_ros.dialect import MESSAGES, message_class

@@ -11,9 +11,9 @@ from rclpy.node import Node
 from rclpy.task import Future
 from std_srvs.srv import Trigger
 
-from degman_core.calibration import Calibration, Sample, frames_needed
 from degman_core.errors import DegmanError
-from degman_core.pipeline import Pipeline
+from degman_core.perception.calibration import Calibration, Sample, frames_needed
+from degman_core.perception.pipeline import Pipeline
 from degman_core.watch import Scored
 from degman_ros.parameters import NodeSettings
 

@@ -10,9 +10,9 @@ from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.clock import Clock, ClockType
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 
+from degman_core.camera.gate import Verdict
 from degman_core.errors import DegmanError
-from degman_core.gate import Verdict
-from degman_core.pipeline import Pipeline
+from degman_core.perception.pipeline import Pipeline
 from degman_core.results import State
 from degman_ros.camera import Camera
 from degman_ros.heartbeat import Assessment, Heartbeat

@@ -6,7 +6,7 @@ from typing import Any
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 
-from degman_core.report.messages import COMPRESSED_TYPE, IMAGE_TYPE
+from degman_core.messages.builders import COMPRESSED_TYPE, IMAGE_TYPE
 from degman_ros.dialect import message_class
 
 # The callback only hands the frame on, so the queue is drained at once and adds no latency.

@@ -12,7 +12,7 @@ from rosbags.highlevel import AnyReader
 from degman_core import Calibration
 from degman_core.cli import main
 from degman_core.frames import open_source
-from degman_core.report.bags import BagWriter
+from degman_core.messages.bags import BagWriter
 
 
 def degman(*arguments):

@@ -4,11 +4,11 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from degman_core.bench.contender import Entry
-from degman_core.bench.race import entries, race
+from degman_core.benchmark.contender import Entry
+from degman_core.benchmark.turns import benchmark, entries
 from degman_core.cli import main
-from degman_core.engines.boxes import decode_boxes
-from degman_core.engines.spec import GraphSpec, unbatched
+from degman_core.runtime.boxes import decode_boxes
+from degman_core.runtime.spec import GraphSpec, unbatched
 
 
 def test_build_checks_its_engines_and_writes_onnx_that_runs_anywhere(
@@ -48,7 +48,7 @@ def test_bench_writes_its_figures(yolo11n, sent_as, tmp_path):
 def test_a_rival_sees_the_same_boxes_and_one_that_fails_is_reported(loaded, kitti):
     ours, *_, exported = entries(loaded, (1242, 375))
     broken = Entry(name="broken", settings=ours.settings, predict={"no_such_option": 1})
-    rows = race([ours, exported, broken], kitti[:2], "bgr", 4)
+    rows = benchmark([ours, exported, broken], kitti[:2], "bgr", 4)
     assert rows[1]["boxes"] == pytest.approx(rows[0]["boxes"], abs=2)
     assert rows[1]["ratio"] == rows[1]["median_ms"] / rows[0]["median_ms"]
     assert "no_such_option" in rows[2]["error"]

@@ -68,7 +68,7 @@ def test_the_monitor_protocol(dataset, data, yolo11n, tmp_path):
     )
     assert min(ours) >= 85
     assert np.mean(ours) > np.mean(rules)
-    assert row(report, "black", "blind")[0].startswith("2 of 2")
+    assert row(report, "black", "blank")[0].startswith("2 of 2")
     assert len(row(report, "elastic_transform")) == 6
     assert cv2.imread(str(tmp_path / "manifold.png")).std() > 10
 

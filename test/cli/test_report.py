@@ -12,12 +12,12 @@ from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 from degman_core import Gate, State
+from degman_core.camera.episodes import EpisodeFinder
 from degman_core.cli import main
 from degman_core.config import GateSettings
 from degman_core.degradations import degrade
 from degman_core.degradations.schedule import with_schedule
 from degman_core.frames import Frame, Source
-from degman_core.report.episodes import EpisodeFinder
 from degman_core.report.page import ReportWriter
 from degman_core.report.records import Summary
 from degman_core.report.timeline import Timeline, clock

@@ -15,11 +15,11 @@ import psutil
 import pytest
 
 from degman_core import State
+from degman_core.camera.gate import Verdict
 from degman_core.cli import main
 from degman_core.degradations import degrade
 from degman_core.frames import Frame, open_source
-from degman_core.gate import Verdict
-from degman_core.report.bags import BagWriter
+from degman_core.messages.bags import BagWriter
 from degman_core.report.video import VideoWriter
 from degman_core.scan.recordings import find_recordings
 from degman_core.training.images import ImagePool

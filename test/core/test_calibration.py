@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from degman_core import Calibration, DegmanError, Pipeline
-from degman_core.calibration import Sample
 from degman_core.frames import open_source
+from degman_core.perception.calibration import Sample
 
 
 def samples(rng, count):

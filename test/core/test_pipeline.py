@@ -12,7 +12,7 @@ from degman_core import DegmanError, Detections, Pipeline
 from degman_core.assets import street_picture
 from degman_core.degradations import degrade
 from degman_core.errors import FrameError, InferenceError
-from degman_core.evaluation.faults import blind_frames, impaired_frames
+from degman_core.evaluation.faults import blank_frames, impaired_frames
 from degman_core.frames import Frame, open_source
 from degman_core.models.detector import load_detector, with_rounding_noise
 from degman_core.watch import watch
@@ -64,12 +64,12 @@ def test_few_healthy_dash_camera_frames_are_flagged(each_monitor, bdd):
     assert np.mean([each_monitor(frame).level != "nominal" for frame in bdd]) <= 0.05
 
 
-def test_blind_frames_are_unsafe_under_any_calibration(each_monitor, bdd):
+def test_blank_frames_are_unsafe_under_any_calibration(each_monitor, bdd):
     default = each_monitor.calibration
     lax = default.conditions[0].model_copy(update={"threshold": 1.99})
     each_monitor.calibration = default.model_copy(update={"conditions": (lax,)})
     for seed, like in enumerate((bdd[0], bdd[0][:480, :640], bdd[0][:240, :320])):
-        for name, frame in blind_frames(like, np.random.default_rng(seed)).items():
+        for name, frame in blank_frames(like, np.random.default_rng(seed)).items():
             result = each_monitor(frame)
             assert (result.level, result.retention) == ("unsafe", 0), name
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from degman_core.stream import LONGEST_LOOP, LagTracker, RepeatDetector
+from degman_core.camera.stream import LONGEST_LOOP, LagTracker, RepeatDetector
 
 TIMES = np.arange(300) / 10
 

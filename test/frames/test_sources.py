@@ -11,7 +11,7 @@ from rosbags.typesys import Stores, get_typestore
 from degman_core.config import SourceSettings
 from degman_core.errors import DegmanError
 from degman_core.frames import open_source
-from degman_core.report.bags import BagWriter
+from degman_core.messages.bags import BagWriter
 
 GREY = np.full((6, 8, 3), 100, np.uint8)
 

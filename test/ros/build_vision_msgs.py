@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from degman_core.report.bags import VISION_MSGS
+from degman_core.messages.bags import VISION_MSGS
 
 PACKAGE = """<package format="3">
 <name>vision_msgs</name><version>4.1.0</version><description>For tests.</description>

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from degman_core.engines.compiled import CompiledEngine
+from degman_core.runtime.compiled import CompiledEngine
 from degman_ros.monitor_node import main
 
 fault = Path(sys.argv.pop(1))

@@ -16,7 +16,7 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.parameter import Parameter
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 
-from degman_core.report.messages import CAMERA_TOPICS, DIAGNOSTICS_TYPE, SAFE_TYPE
+from degman_core.messages.builders import CAMERA_TOPICS, DIAGNOSTICS_TYPE, SAFE_TYPE
 from degman_ros.dialect import MESSAGES, message_class
 
 _namespaces = itertools.count()

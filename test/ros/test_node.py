@@ -10,7 +10,7 @@ from lifecycle_msgs.srv import ChangeState
 from rclpy.qos import DurabilityPolicy, LivelinessPolicy
 
 from degman_core.frames import decode_image
-from degman_core.report.messages import CAMERA_TOPICS, MARKERS_TYPE
+from degman_core.messages.builders import CAMERA_TOPICS, MARKERS_TYPE
 from ros import faults
 from ros.rig import wait_for
 

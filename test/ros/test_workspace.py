@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from degman_core.report.bags import BagDialect
+from degman_core.messages.bags import BagDialect
 from ros import faults
 from ros.rig import Rig
 

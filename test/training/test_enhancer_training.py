@@ -13,7 +13,8 @@ from degman_core.models.detector import load_detector, normalise, run_layers
 from degman_core.models.generator import Generator, attach
 from degman_core.models.tapping import Taps, gram
 from degman_core.models.weights import SHIPPED_ENHANCER, WeightFile
-from degman_core.training import enhancer_trainer, paired
+from degman_core.training.enhancer import paired
+from degman_core.training.enhancer import trainer as enhancer_trainer
 from degman_core.training.enhancer_recipe import PairedRecipe, UnpairedRecipe
 from degman_core.training.images import ImagePool
 from degman_core.training.unpaired import Domain, UnpairedTrainer

@@ -14,9 +14,9 @@ from degman_core.models.detector import load_detector
 from degman_core.models.weights import SHIPPED, WeightFile
 from degman_core.training import loop
 from degman_core.training.enhancer_recipe import EnhancerRecipe
-from degman_core.training.monitor_loss import nt_xent
-from degman_core.training.monitor_recipe import MonitorRecipe
-from degman_core.training.monitor_trainer import MonitorTrainer
+from degman_core.training.monitor.loss import nt_xent
+from degman_core.training.monitor.recipe import MonitorRecipe
+from degman_core.training.monitor.trainer import MonitorTrainer
 
 RECIPES = Path(__file__).parents[2] / "training"
 QUICK = {

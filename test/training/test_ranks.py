@@ -16,10 +16,10 @@ from degman_core.config import validated
 from degman_core.degradations import degrade
 from degman_core.models.weights import WeightFile
 from degman_core.training import ranks
-from degman_core.training.bank import draw_batch
 from degman_core.training.loop import descend
-from degman_core.training.monitor_recipe import MonitorRecipe
-from degman_core.training.monitor_trainer import MonitorTrainer
+from degman_core.training.monitor.bank import draw_batch
+from degman_core.training.monitor.recipe import MonitorRecipe
+from degman_core.training.monitor.trainer import MonitorTrainer
 
 RECIPE = {
     "views": {"size": [128, 96]},

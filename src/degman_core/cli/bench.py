@@ -12,8 +12,8 @@ from degman_core.cli.options import PIPELINE, SOURCE, PipelineOptions, SourceOpt
 from degman_core.errors import DegmanError
 from degman_core.frames import open_source
 from degman_core.frames.letterbox import cover
-from degman_core.parts import with_absolute_paths
-from degman_core.pipeline import Pipeline
+from degman_core.perception.loading import with_absolute_paths
+from degman_core.perception.pipeline import Pipeline
 from degman_core.storage import set_aside
 
 _DISTINCT_FRAMES = 24
@@ -40,7 +40,7 @@ def bench(
         rivals: Time Ultralytics too.
         out: The folder for bench.json.
     """
-    from degman_core.bench.race import entries, race
+    from degman_core.benchmark.turns import benchmark, entries
 
     sizes = [parse_size(text) for text in size]
     footage = open_source(source, reading) if source else street_clip()
@@ -51,7 +51,7 @@ def bench(
         clip = [cover(picture, (width, height)) for picture in pictures]
         repaired = sum(loaded.for_camera()(frame).enhanced for frame in clip)
         field = [e for e in entries(loaded, (width, height)) if rivals or e.predict is None]
-        results[f"{width}x{height}"] = rows = race(field, clip, sent_as, frames)
+        results[f"{width}x{height}"] = rows = benchmark(field, clip, sent_as, frames)
         print(
             f"\n{width}x{height} {sent_as}, {rows[0]['engine']}, "
             f"{repaired} of {len(clip)} distinct frames repaired"

@@ -7,10 +7,10 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from degman_core.cli.options import PIPELINE, PipelineOptions, parse_size
-from degman_core.engines.choice import graph_for
-from degman_core.engines.compiled import CompiledEngine
-from degman_core.parts import find_parts
-from degman_core.pipeline import Pipeline
+from degman_core.perception.loading import find_model_files
+from degman_core.perception.pipeline import Pipeline
+from degman_core.runtime.choice import graph_for
+from degman_core.runtime.compiled import CompiledEngine
 from degman_core.storage import set_aside
 
 _FILES = {False: "degman.onnx", True: "degman-enhanced.onnx"}
@@ -48,7 +48,7 @@ def build(
                 )
         else:
             print(f"{built.description} passed its checks, and needs no build")
-    graph = graph_for(find_parts(pipeline), pipeline, on_cpu=False)
+    graph = graph_for(find_model_files(pipeline), pipeline, on_cpu=False)
     set_aside(out, [*_FILES.values(), _SPEC])
     written = [shutil.copyfile(graph.onnx(e), out / _FILES[e]) for e in graph.spec.variants]
     (out / _SPEC).write_text(graph.spec.model_dump_json(indent=1), "utf-8")

@@ -7,7 +7,7 @@ from tqdm import tqdm
 from degman_core.cli.options import PIPELINE, SOURCE, OutputFile, PipelineOptions, SourceOptions
 from degman_core.config import FALSE_ALARM_RATE
 from degman_core.frames import open_source
-from degman_core.pipeline import Pipeline
+from degman_core.perception.pipeline import Pipeline
 from degman_core.storage import set_aside
 
 

@@ -30,7 +30,7 @@ def convert(
         jpeg: Write JPEG of quality 95 to /CAMERA/image_raw/compressed instead of raw pixels.
         degrade: A fault to inject, such as fog:4@2-5, freeze@6-7 or drop@9-10. Can be repeated.
     """
-    from degman_core.report.bags import BagWriter
+    from degman_core.messages.bags import BagWriter
 
     frames = with_schedule(open_source(source, reading), degrade or [])
     if out.exists():

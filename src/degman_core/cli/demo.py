@@ -7,7 +7,7 @@ from degman_core.assets import street_clip
 from degman_core.cli.options import GATE, PIPELINE, PipelineOptions
 from degman_core.degradations.schedule import with_schedule
 from degman_core.errors import DetectorUnavailableError
-from degman_core.pipeline import Pipeline
+from degman_core.perception.pipeline import Pipeline
 from degman_core.report.run import write_run
 
 _SCHEDULE = ("fog:3@2-3.5", "lens_blur:4@5.5-7", "sensor_noise:4@9-10.5", "blockage:5@12.5-14")

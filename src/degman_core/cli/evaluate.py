@@ -12,7 +12,7 @@ from degman_core.config import DETECTOR
 from degman_core.errors import DegmanError
 from degman_core.frames import open_source
 from degman_core.models.locate import locate_detector
-from degman_core.pipeline import Pipeline
+from degman_core.perception.pipeline import Pipeline
 from degman_core.storage import set_aside
 
 app = App("eval", "Measure the monitor or the enhancer.")

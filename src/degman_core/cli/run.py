@@ -12,7 +12,7 @@ from degman_core.cli.options import (
 )
 from degman_core.errors import DegmanError
 from degman_core.frames import open_source
-from degman_core.pipeline import Pipeline
+from degman_core.perception.pipeline import Pipeline
 from degman_core.report.run import BAG, VIDEO, write_run
 
 

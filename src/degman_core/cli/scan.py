@@ -15,8 +15,8 @@ from degman_core.cli.options import (
 )
 from degman_core.errors import DegmanError
 from degman_core.machine import cores
-from degman_core.parts import with_absolute_paths
-from degman_core.pipeline import Pipeline
+from degman_core.perception.loading import with_absolute_paths
+from degman_core.perception.pipeline import Pipeline
 from degman_core.report.records import tally
 from degman_core.report.timeline import clock
 from degman_core.scan.recordings import find_recordings

@@ -35,8 +35,8 @@ def monitor(
         device: auto, cpu, cuda or cuda:N. Under torchrun, each rank takes its own GPU.
     """
     from degman_core.training import ranks
-    from degman_core.training.monitor_recipe import MonitorRecipe
-    from degman_core.training.monitor_trainer import MonitorTrainer
+    from degman_core.training.monitor.recipe import MonitorRecipe
+    from degman_core.training.monitor.trainer import MonitorTrainer
 
     settings = read_yaml(MonitorRecipe, recipe) if recipe else MonitorRecipe()
     work = work or out.with_suffix(".work")
@@ -79,8 +79,8 @@ def enhancer(
         device: auto, cpu, cuda or cuda:N. Under torchrun, each rank takes its own GPU.
     """
     from degman_core.training import ranks
+    from degman_core.training.enhancer.trainer import EnhancerTrainer
     from degman_core.training.enhancer_recipe import EnhancerRecipe
-    from degman_core.training.enhancer_trainer import EnhancerTrainer
 
     if start and not degraded:
         raise DegmanError("--start needs --degraded: pre-training always begins anew")

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from degman_core.frames.frame import Image
 
 
-def blind_frames(like: Image, rng: Generator) -> dict[str, Image]:
+def blank_frames(like: Image, rng: Generator) -> dict[str, Image]:
     """Frames with no scene at all, which must be unsafe under any calibration."""
     height, width = like.shape[:2]
     y, x = np.ogrid[:height, :width]

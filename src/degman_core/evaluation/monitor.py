@@ -12,14 +12,14 @@ from degman_core.evaluation.statistics import Array
 from degman_core.frames import Source
 from degman_core.frames.frame import Image
 from degman_core.models.locate import locate_detector
-from degman_core.pipeline import Pipeline
+from degman_core.perception.pipeline import Pipeline
 from degman_core.survival import survivors
 
 # One array for each field, with a row for each scored frame.
 Scores = dict[str, Array]
 
 _LEAST_IMAGES = 5
-_BLIND_EVERY = 10
+_BLANK_EVERY = 10
 
 
 def _variants(
@@ -33,9 +33,9 @@ def _variants(
     yield from (
         ("impaired", name, 0, frame) for name, frame in faults.impaired_frames(image, rng).items()
     )
-    if index % _BLIND_EVERY == 0:
+    if index % _BLANK_EVERY == 0:
         yield from (
-            ("blind", name, 0, frame) for name, frame in faults.blind_frames(image, rng).items()
+            ("blank", name, 0, frame) for name, frame in faults.blank_frames(image, rng).items()
         )
 
 

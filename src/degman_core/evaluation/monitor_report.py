@@ -48,7 +48,7 @@ def _compare(scores: Scores, method: str, clean: Array, degraded: Array) -> str:
 def _flagged(scores: Scores) -> str:
     labels = np.where(scores["name"] == "", scores["dataset"], scores["name"])
     rows = []
-    for kind in ("clean", "adverse", "impaired", "blind"):
+    for kind in ("clean", "adverse", "impaired", "blank"):
         for label in _distinct(labels[scores["kind"] == kind]):
             levels = scores["level"][(scores["kind"] == kind) & (labels == label)]
             rows.append(

@@ -69,13 +69,13 @@ class Enhancer(nn.Module):
     moment_mean: Tensor
     moment_spread: Tensor
     # Taken off the logits of repaired detections: repair brings back false boxes too.
-    caution: Tensor
+    logit_penalty: Tensor
 
     def __init__(self, architecture: EnhancerArchitecture, detector: Any) -> None:
         super().__init__()
         self.architecture = spec = architecture
         moments = moment_count(spec.channels)
-        self.register_buffer("caution", torch.zeros(1))
+        self.register_buffer("logit_penalty", torch.zeros(1))
         self.register_buffer("moment_mean", torch.zeros(moments))
         self.register_buffer("moment_spread", torch.ones(moments))
         self.read_cell = nn.Sequential(nn.Linear(moments, spec.code), nn.SiLU())

@@ -11,9 +11,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from degman_core.errors import DegmanError
-from degman_core.storage import digest, replacing
+from degman_core.storage import atomic_write, digest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SHIPPED = Path(__file__).parent.parent / "weights"
 SHARED_MONITOR = SHIPPED / "monitor-yolo11n.safetensors"
 AUXILIARY_MONITOR = SHIPPED / "monitor-auxiliary.safetensors"
@@ -43,11 +43,13 @@ class WeightFile:
             raise DegmanError(f"{path} has format version {version}; upgrade degman to read it")
         if found != kind:
             raise DegmanError(f"{path} holds {found} weights, not {kind} weights")
+        if version == 1 and "caution" in tensors:
+            tensors["logit_penalty"] = tensors.pop("caution")
         return cls(kind, about, tensors)
 
     def save(self, path: Path) -> None:
         about = {"format_version": FORMAT_VERSION, "kind": self.kind, **self.about}
-        with replacing(path) as scratch:
+        with atomic_write(path) as scratch:
             save_file(self.tensors, scratch, {"degman": json.dumps(about)})
             scratch.chmod(0o644)
 

@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
+from degman_core.camera.gate import Verdict
 from degman_core.frames.frame import Image
-from degman_core.gate import Verdict
 from degman_core.results import Detections, State
 from degman_core.watch import Scored
 

@@ -11,18 +11,18 @@ import cv2
 import jinja2
 import numpy as np
 
+from degman_core.camera.episodes import Episode, EpisodeFinder
+from degman_core.camera.gate import Verdict
 from degman_core.config import GateSettings
 from degman_core.frames import Source
 from degman_core.frames.frame import Image
 from degman_core.frames.letterbox import Letterbox
-from degman_core.gate import Verdict
-from degman_core.pipeline import Pipeline
+from degman_core.perception.pipeline import Pipeline
 from degman_core.report.annotate import draw_boxes
-from degman_core.report.episodes import Episode, EpisodeFinder
 from degman_core.report.records import Summary, tally
 from degman_core.report.timeline import Timeline, clock
 from degman_core.results import Detections
-from degman_core.storage import replacing
+from degman_core.storage import atomic_write
 from degman_core.watch import Scored, score_together, stage
 
 # The worst episodes get pictures and a chart; the rest, up to a limit, a row in the table.
@@ -89,7 +89,7 @@ class ReportWriter:
             pictures={number: pictures for _, number, pictures in self._cards},
             quantile=self._quantile,
         )
-        with replacing(self._path) as scratch:
+        with atomic_write(self._path) as scratch:
             # A file's name need not be valid UTF-8.
             scratch.write_text(page, "utf-8", errors="replace")
 

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from degman_core.gate import Verdict
+from degman_core.camera.gate import Verdict
 from degman_core.results import State
 from degman_core.watch import Scored
 

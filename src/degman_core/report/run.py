@@ -11,7 +11,7 @@ from degman_core.config import GateSettings
 from degman_core.errors import DegmanError
 from degman_core.frames import Source
 from degman_core.frames.source import read_ahead
-from degman_core.pipeline import Pipeline
+from degman_core.perception.pipeline import Pipeline
 from degman_core.report.page import ReportWriter
 from degman_core.report.records import RecordWriter, Summary
 from degman_core.report.video import VideoWriter
@@ -38,7 +38,7 @@ def write_run(
         if video:
             writers[VIDEO] = VideoWriter(out / VIDEO, source.rate)
         if bag:
-            from degman_core.report.bags import ResultBag
+            from degman_core.messages.bags import ResultBag
 
             writers[BAG] = ResultBag(out / BAG, pipeline.has_detector, video, gate.timeout)
         for writer in writers.values():

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from degman_core.gate import Verdict
-from degman_core.report.episodes import RANKED_STATES
+from degman_core.camera.episodes import RANKED_STATES
+from degman_core.camera.gate import Verdict
 from degman_core.results import State
 from degman_core.watch import Scored
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import cv2
 
+from degman_core.camera.gate import Verdict
 from degman_core.errors import DegmanError
 from degman_core.frames.frame import Image
 from degman_core.frames.letterbox import Letterbox
-from degman_core.gate import Verdict
 from degman_core.report.annotate import annotate
 from degman_core.storage import utf8_name
 from degman_core.watch import Scored

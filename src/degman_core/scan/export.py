@@ -12,10 +12,10 @@ import cv2
 import polars as pl
 from tqdm import tqdm
 
+from degman_core.camera.gate import REPEATS
 from degman_core.config import SourceSettings
 from degman_core.errors import DegmanError
 from degman_core.frames import open_source
-from degman_core.gate import REPEATS
 from degman_core.scan.recordings import Recording
 
 REGIMES_FOLDER = "regimes"

@@ -11,16 +11,16 @@ from typing import Any
 import polars as pl
 from pydantic import BaseModel, ValidationError
 
+from degman_core.camera.episodes import Episode, EpisodeFinder
 from degman_core.config import GateSettings, PipelineSettings, SourceSettings
 from degman_core.errors import DegmanError, InferenceError
 from degman_core.frames import open_source
 from degman_core.frames.opening import list_cameras
-from degman_core.pipeline import Pipeline
-from degman_core.report.episodes import Episode, EpisodeFinder
+from degman_core.perception.pipeline import Pipeline
 from degman_core.report.records import frame_record
 from degman_core.results import State
 from degman_core.scan.recordings import MARKER, Recording
-from degman_core.storage import replacing
+from degman_core.storage import atomic_write
 from degman_core.watch import watch
 
 _ROWS_A_FILE = 5000
@@ -129,7 +129,7 @@ class Job(BaseModel, frozen=True):
             )
         outcome.worth_retrying |= not outcome.has_scores
         # This comes last: it says that the recording is done.
-        with replacing(folder / "outcome.json") as scratch:
+        with atomic_write(folder / "outcome.json") as scratch:
             scratch.write_text(outcome.model_dump_json(), "utf-8")
         return outcome
 

@@ -13,13 +13,13 @@ from tqdm import tqdm
 
 from degman_core.errors import DegmanError
 from degman_core.machine import cores
-from degman_core.pipeline import Pipeline
+from degman_core.perception.pipeline import Pipeline
 from degman_core.scan.export import REGIMES_FOLDER
 from degman_core.scan.job import Job, Outcome
 from degman_core.scan.recordings import MARKER, Recording
 from degman_core.scan.tables import TABLES
 from degman_core.scan.workers import locally, on_ray
-from degman_core.storage import fingerprint, replacing, set_aside
+from degman_core.storage import atomic_write, fingerprint, set_aside
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def claimed(job: Job, pipeline: Pipeline) -> Iterator[None]:
         marker, wanted = job.out / MARKER, json.dumps(_describe(job, pipeline), indent=1).encode()
         if not marker.exists() or marker.read_bytes() != wanted:
             set_aside(job.out, ("parts", *TABLES, REGIMES_FOLDER, MARKER))
-            with replacing(marker) as scratch:
+            with atomic_write(marker) as scratch:
                 scratch.write_bytes(wanted)
         yield
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from degman_core.scan.job import FRAME_COLUMNS, CameraRow, EpisodeRow, Job, Outcome
 from degman_core.scan.recordings import Recording
-from degman_core.storage import replacing
+from degman_core.storage import atomic_write
 
 TABLES = FRAMES, _EPISODES, _CAMERAS = "frames.parquet", "episodes.csv", "cameras.csv"
 
@@ -25,7 +25,7 @@ def write_tables(job: Job, outcomes: Mapping[Recording, Outcome]) -> Outcome:
         for part in sorted(job.folder(recording).glob("*.parquet"))
     ]
     table = pl.scan_parquet(parts, glob=False) if parts else pl.LazyFrame(schema=FRAME_COLUMNS)
-    with replacing(job.out / FRAMES) as scratch:
+    with atomic_write(job.out / FRAMES) as scratch:
         table.sink_parquet(scratch)
     found = Outcome(
         cameras=[row for outcome in outcomes.values() for row in outcome.cameras],
@@ -39,7 +39,7 @@ def write_tables(job: Job, outcomes: Mapping[Recording, Outcome]) -> Outcome:
 def _write_ranking(kind: type[BaseModel], rows: list[Any], path: Path) -> None:
     rows.sort(key=lambda row: -row.lost_seconds)
     # The byte-order mark tells spreadsheets that this is UTF-8.
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
+    with atomic_write(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(kind.model_fields)
         writer.writerows(map(_cell, row.model_dump().values()) for row in rows)

@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Literal
 
 from degman_core.config import NMS_IOU, EngineSettings
-from degman_core.engines.boxes import decode_boxes
-from degman_core.engines.choice import open_engine
-from degman_core.engines.spec import Engine, Parts
 from degman_core.frames.frame import Image
 from degman_core.machine import cores
 from degman_core.results import Detections
+from degman_core.runtime.boxes import decode_boxes
+from degman_core.runtime.choice import open_engine
+from degman_core.runtime.spec import Engine, ModelFiles
 from degman_core.survival import DETECTED
 
 
@@ -25,4 +25,4 @@ def plain_detector(detector: Path, device: str) -> Engine:
     """In FP32, so that labels do not depend on the machine."""
     backend: Literal["openvino", "torch"] = "openvino" if device == "cpu" else "torch"
     settings = EngineSettings(backend=backend, device=device, precision="fp32", threads=cores())
-    return open_engine(Parts(detector), settings)
+    return open_engine(ModelFiles(detector), settings)

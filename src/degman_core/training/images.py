@@ -11,7 +11,7 @@ from tqdm import tqdm
 from degman_core.errors import DegmanError, FrameError
 from degman_core.frames.files import list_images, read_image
 from degman_core.frames.frame import Image
-from degman_core.storage import digest, replacing
+from degman_core.storage import atomic_write, digest
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class ImagePool:
         """Of the images and the code that makes views of them, so that no stale cache is used."""
         here = Path(__file__).parent
         code = sorted(
-            [*here.parent.glob("degradations/*.py"), here / "views.py", here / "pairs.py"]
+            [*here.parent.glob("degradations/*.py"), here / "views.py", here / "monitor/pairs.py"]
         )
         return digest(*(path.name for path in self.paths), *(path.read_bytes() for path in code))
 
@@ -90,6 +90,6 @@ def _decoded(file: Path, folder: Path) -> Path | None:
     if min(image.shape[:2]) < _SHORTEST_SIDE:
         logger.warning("Skipping %s: it is too small to train on", file.name)
         return None
-    with replacing(target) as scratch:
+    with atomic_write(target) as scratch:
         np.save(scratch, image)
     return target

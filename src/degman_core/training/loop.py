@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from degman_core.errors import DegmanError
-from degman_core.storage import replacing
+from degman_core.storage import atomic_write
 from degman_core.training import ranks
 
 Batch = TypeVar("Batch")
@@ -53,7 +53,9 @@ def fit(
     stateful: list[Any] = [model, *optimisers]
     done, stop = 0, stop or steps
     # One rank reads it, as shared storage may show each a different version.
-    if saved := ranks.by_the_first(lambda: checkpoint.exists() and torch.load(checkpoint, "cpu")):
+    if saved := ranks.broadcast_from_rank0(
+        lambda: checkpoint.exists() and torch.load(checkpoint, "cpu")
+    ):
         done, states = saved
         for part, state in zip(stateful, states, strict=True):
             part.load_state_dict(state)
@@ -70,7 +72,7 @@ def fit(
             progress.update()
             due = step + 1 == stop or time.monotonic() - saved_at > _CHECKPOINT_SECONDS
             if due and not ranks.rank():
-                with replacing(checkpoint) as scratch:
+                with atomic_write(checkpoint) as scratch:
                     torch.save((step + 1, [part.state_dict() for part in stateful]), scratch)
                 saved_at = time.monotonic()
     ranks.align(model)

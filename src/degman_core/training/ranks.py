@@ -33,7 +33,7 @@ def count() -> int:
 
 
 def share(total: int) -> int:
-    """This rank's part of a batch. Parts are equal, so a batch may be rounded up."""
+    """This rank's part of a batch. ModelFiles are equal, so a batch may be rounded up."""
     return math.ceil(total / count())
 
 
@@ -88,7 +88,7 @@ def collect(items: list[Value]) -> list[Value]:
     return [item for part in gathered for item in part]
 
 
-def by_the_first(decide: Callable[[], Value]) -> Value:
+def broadcast_from_rank0(decide: Callable[[], Value]) -> Value:
     """For a result that all ranks must hold to the last bit."""
     return collect([] if rank() else [decide()])[0]
 
@@ -112,5 +112,7 @@ def align(model: nn.Module) -> None:
     """Give every rank the first one's weights and running statistics."""
     if count() > 1:
         model.load_state_dict(
-            by_the_first(lambda: {name: value.cpu() for name, value in model.state_dict().items()})
+            broadcast_from_rank0(
+                lambda: {name: value.cpu() for name, value in model.state_dict().items()}
+            )
         )

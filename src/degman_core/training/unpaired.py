@@ -18,7 +18,7 @@ from degman_core.frames.frame import Image
 from degman_core.machine import cores
 from degman_core.models.generator import Generator
 from degman_core.models.tapping import Taps, gram
-from degman_core.storage import digest, replacing
+from degman_core.storage import atomic_write, digest
 from degman_core.training import ranks
 from degman_core.training.enhancer_recipe import UnpairedRecipe
 from degman_core.training.images import ImagePool
@@ -150,7 +150,7 @@ class UnpairedTrainer:
                 # Each candidate has a checkpoint of its own, which starts as a copy of the last.
                 path = folder / f"stage-{stage}-{stop}"
                 if previous is not None and not path.exists():
-                    with replacing(path) as scratch:
+                    with atomic_write(path) as scratch:
                         shutil.copyfile(previous, scratch)
                 fit(
                     f"Stage {stage}",

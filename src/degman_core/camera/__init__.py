@@ -1,0 +1,1 @@
+"""One camera over time: stream checks, the gate and episodes."""

@@ -1,1 +1,0 @@
-"""Exporting the fused graph, and the backends that run it."""

@@ -1,0 +1,1 @@
+"""What one frame shows: detections, scores and a level."""

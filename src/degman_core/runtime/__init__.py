@@ -1,0 +1,1 @@
+"""Running graphs: backends, their cache and checks, and box decoding. It needs no torch."""

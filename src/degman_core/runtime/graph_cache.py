@@ -1,0 +1,98 @@
+"""ONNX graphs in the cache, so that a warm start needs neither torch nor Ultralytics."""
+
+import logging
+import shutil
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+from safetensors.numpy import load_file, save
+
+from degman_core.runtime import cache
+from degman_core.runtime.accuracy import record_reference
+from degman_core.runtime.spec import GraphSpec, ModelFiles, Outputs
+from degman_core.storage import digest, fingerprint
+
+logger = logging.getLogger(__name__)
+
+SPEC, REFERENCE, BOX_BRANCH = "spec.json", "reference.safetensors", "boxes.safetensors"
+
+
+@dataclass(frozen=True)
+class ExportedGraph:
+    folder: Path
+
+    @cached_property
+    def spec(self) -> GraphSpec:
+        return GraphSpec.model_validate_json((self.folder / SPEC).read_bytes())
+
+    def onnx(self, enhanced: bool) -> Path:
+        return self.folder / ("enhanced.onnx" if enhanced else "plain.onnx")
+
+    def tensors(self, name: str) -> Outputs:
+        return load_file(self.folder / name)
+
+
+def exported_graph(files: ModelFiles, precision: str, sparse: bool) -> ExportedGraph:
+    """With convolutions in fp32, fp16 or bf16. It is sparse only where the head allows."""
+    folder = cache.entry_folder(
+        "graphs",
+        digest(files.detector.read_bytes()) if files.detector else None,
+        *(weights and weights.identity for weights in (*files.monitors, files.enhancer)),
+        files.detect,
+        precision,
+        sparse,
+        cache.code_identity(),
+    )
+    return ExportedGraph(cache.ensure(folder, partial(_export, files, precision, sparse)))
+
+
+def quantised_graph(files: ModelFiles, data: Path, for_tensorrt: bool) -> ExportedGraph:
+    """In INT8, calibrated on this footage. For TensorRT the rest is in FP16."""
+    measured = exported_graph(files, "fp32", sparse=not for_tensorrt)
+    base = exported_graph(files, "fp16", sparse=False) if for_tensorrt else measured
+    folder = cache.entry_folder("graphs", base.folder.name, fingerprint(data))
+    make = partial(_quantise, measured, base, data, for_tensorrt)
+    return ExportedGraph(cache.ensure(folder, make))
+
+
+def _quantise(
+    measured: ExportedGraph, base: ExportedGraph, data: Path, for_tensorrt: bool, folder: Path
+) -> None:
+    import onnx
+
+    from degman_core.export.int8_frames import calibration_pictures
+    from degman_core.export.quantise import measure, quantise
+
+    spec = base.spec
+    feeds = [
+        {name: image[None] for name, image in zip(spec.inputs, prepared.inputs, strict=True)}
+        for prepared in map(spec.prepare, calibration_pictures(data, spec.size))
+    ]
+    logger.info("Calibrating INT8, once, on %d frames, half of them degraded copies", len(feeds))
+    for path in (base.folder / SPEC, *base.folder.glob("*.safetensors")):
+        shutil.copy(path, folder)
+    for enhanced in spec.variants:
+        activity = measure(onnx.load(measured.onnx(enhanced)), feeds)
+        model = quantise(onnx.load(base.onnx(enhanced)), activity, for_tensorrt)
+        onnx.save(model, ExportedGraph(folder).onnx(enhanced))
+
+
+def _export(files: ModelFiles, precision: str, sparse: bool, folder: Path) -> None:
+    logger.info("Exporting the model, once, to %s", folder)
+    from degman_core.export.graph import assemble
+    from degman_core.export.streamline import box_branch_weights, streamline
+    from degman_core.export.to_onnx import export_onnx
+    from degman_core.export.torch_backend import TorchEngine
+
+    graph = assemble(files)
+    # Before any rewrite, so that the rewrites are checked too. (`save_file` makes private files.)
+    (folder / REFERENCE).write_bytes(save(record_reference(TorchEngine(graph, "cpu"))))
+    if sparse and (box_branch := box_branch_weights(graph)):
+        (folder / BOX_BRANCH).write_bytes(save(box_branch))
+        graph.spec = graph.spec.model_copy(update={"sparse": True})
+    streamline(graph)
+    graph.lower_to(precision)
+    for enhanced in graph.spec.variants:
+        export_onnx(graph.variant(enhanced), ExportedGraph(folder).onnx(enhanced))
+    (folder / SPEC).write_text(graph.spec.model_dump_json(), "utf-8")

@@ -1,0 +1,1 @@
+"""Training an enhancer for a detector."""

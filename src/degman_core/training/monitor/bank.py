@@ -1,0 +1,61 @@
+"""Views that have been read through frozen layers once, for a head to train on many times."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from degman_core.storage import atomic_write
+from degman_core.training import ranks
+from degman_core.training.loading import generate
+from degman_core.training.monitor.pairs import GROUP, Pairs
+
+# Small enough for the layers' outputs to stay in the processor's cache.
+BATCH_GROUPS = 2
+_SHARD_BATCHES = 32
+
+
+def build_bank(
+    folder: Path,
+    views: int,
+    make: Callable[[int], Pairs],
+    reader: Callable[[int], Callable[[Tensor], Tensor]],
+) -> Pairs:
+    """The first `views` views of the stream `make`, as `reader(shard)` reads them.
+
+    Shards that are already in the folder are kept, so a run resumes and a bank can grow.
+    """
+    count = math.ceil(views / (_SHARD_BATCHES * BATCH_GROUPS * GROUP))
+    paths = [folder / f"{shard}.pt" for shard in range(count)]
+    missing = [
+        shard for shard in range(ranks.rank(), count, ranks.count()) if not paths[shard].exists()
+    ]
+    indices = [
+        shard * _SHARD_BATCHES + batch for shard in missing for batch in range(_SHARD_BATCHES)
+    ]
+    batches = generate(make, indices)
+    for shard in tqdm(missing, "Caching views", unit="shard", disable=None):
+        read = reader(shard)
+        parts = [next(batches) for _ in range(_SHARD_BATCHES)]
+        with torch.no_grad(), atomic_write(paths[shard]) as scratch:
+            readings = [part._replace(views=read(part.views).half().cpu()) for part in parts]
+            torch.save(tuple(_join(readings)), scratch)
+    ranks.wait_for_all()
+    return _join([Pairs(*torch.load(path, mmap=True)) for path in paths])
+
+
+def _join(parts: list[Pairs]) -> Pairs:
+    return Pairs(*(torch.cat(column) for column in zip(*parts, strict=True)))
+
+
+def draw_batch(bank: Pairs, views: int, rng: np.random.Generator) -> Pairs:
+    """This rank's share of a batch, in whole groups, so that pairs keep their negatives."""
+    total = len(bank.views) // GROUP
+    each = min(ranks.share(views // GROUP), total // ranks.count())
+    groups = rng.choice(total, (ranks.count(), each), replace=False)[ranks.rank()]
+    rows = torch.from_numpy((groups[:, None] * GROUP + np.arange(GROUP)).ravel())
+    return Pairs(*(column.index_select(0, rows) for column in bank))

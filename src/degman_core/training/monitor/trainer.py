@@ -1,0 +1,247 @@
+"""Training a monitor: on cached views, then on fresh ones, then retention and the threshold."""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from degman_core.errors import DegmanError
+from degman_core.frames.frame import Image
+from degman_core.machine import cores
+from degman_core.models import detector as layers
+from degman_core.models.monitor import Monitor, MonitorOutput
+from degman_core.models.tensors import dump_tensors
+from degman_core.models.weights import WeightFile
+from degman_core.storage import digest
+from degman_core.training import ranks
+from degman_core.training.detections import plain_detector
+from degman_core.training.images import ImagePool
+from degman_core.training.loading import generate
+from degman_core.training.loop import descend, fit
+from degman_core.training.monitor import retention
+from degman_core.training.monitor.bank import BATCH_GROUPS, build_bank, draw_batch
+from degman_core.training.monitor.joint import DetectionTask
+from degman_core.training.monitor.loss import monitor_loss
+from degman_core.training.monitor.pairs import GROUP, Pairs, make_pairs
+from degman_core.training.monitor.recipe import MonitorRecipe
+from degman_core.training.monitor.taps import architecture_for
+from degman_core.training.views import Shot
+
+# Independent random streams.
+_BANK, _DRAWS, _LIVE, _HEALTHY, _SCENES = range(5)
+_VIEW_FIELDS = {"seed", "taps", "views", "pristine_share", "hard_negative_share"}
+_LIVE_FIELDS = {"form", "live_steps", "live_batch", "live_learning_rate", "detection_weight"}
+_FINAL_FIELDS = {"retention_frames", "false_alarm_rate"}
+
+
+class MonitorTrainer:
+    """Each stage keeps its work under `work`, named by all that it depends on, and so resumes."""
+
+    def __init__(
+        self, recipe: MonitorRecipe, detector: Path, images: Path, work: Path, device: torch.device
+    ) -> None:
+        self.recipe, self.detector, self.work, self.device = recipe, detector, work, device
+        self.images = images
+        self.pool, self.held_out = ImagePool.prepare(images, work).split()
+        self.inputs = digest(self.pool.identity, detector.read_bytes())
+        torch.manual_seed(recipe.seed)
+        frozen = layers.load_detector(detector)
+        architecture = architecture_for(frozen, recipe)
+        # The head alone: the auxiliary form gets its layers once they are tuned.
+        self.monitor = Monitor(architecture.model_copy(update={"layers": None})).to(device)
+        self.architecture = architecture
+        self.layers = frozen.model[: self.monitor.depth].to(
+            device, memory_format=torch.channels_last
+        )
+
+    def train(self) -> WeightFile:
+        """After joint training, `self.detector` is the path of the tuned detector."""
+        if self.recipe.cached_steps:
+            self.fit_cached(self.bank())
+        if self.recipe.live_steps:
+            self.fit_live()
+        self.monitor.eval()
+        self.fit_retention()
+        return self.weights(self.threshold())
+
+    def path(self, stage: str, **fields: Any) -> Path:
+        return self.work / f"{stage}-{digest(self.inputs, self.recipe.model_dump_json(**fields))}"
+
+    def rng(self, stream: int, index: int) -> np.random.Generator:
+        return np.random.default_rng([self.recipe.seed, stream, index])
+
+    def pairs(self, stream: int, groups: int) -> Callable[[int], Pairs]:
+        shares = self.recipe.pristine_share, self.recipe.hard_negative_share
+        return lambda index: make_pairs(
+            self.pool, self.recipe.views, groups, *shares, self.rng(stream, index)
+        )
+
+    def read(self, views: Tensor, through: nn.Module) -> list[Tensor]:
+        # Two at a time keeps the feature maps in a CPU's cache, which halves the time.
+        chunks = views.to(self.device).split(2 if self.device.type == "cpu" else len(views))
+        images = [layers.normalise(chunk) for chunk in chunks]
+        parts = [self.monitor.read(image, layers.run_layers(through, image)) for image in images]
+        return [torch.cat(column) for column in zip(*parts, strict=True)]
+
+    def loss(self, readings: list[Tensor], pairs: Pairs, progress: float) -> Tensor:
+        """On all ranks' views, so that each one's negatives are those of the whole batch."""
+        damage, regimes = (ranks.gather(labels.to(self.device).float()) for labels in pairs[1:])
+        pairs = Pairs(None, damage, regimes.bool())
+        output = MonitorOutput(
+            *map(ranks.gather, self.monitor.judge(self.monitor.describe(readings)))
+        )
+        pristine = output.embedding[pairs.damage == 0].detach()
+        # Early embeddings have no structure yet, and would only bias the prototype.
+        if progress >= 0.5 and len(pristine):
+            prototype = self.monitor.prototype
+            prototype.lerp_(
+                pristine.mean(0), 1 - self.recipe.prototype_momentum if prototype.any() else 1
+            )
+        return monitor_loss(output, pairs, self.recipe)
+
+    def bank(self) -> Pairs:
+        def reader(shard: int) -> Callable[[Tensor], Tensor]:
+            # Other copies of these weights differ by rounding; the head must not mind.
+            noisy = layers.with_rounding_noise(self.layers, shard)
+            return lambda views: self.read(views, noisy)[0]
+
+        torch.set_num_threads(1)
+        folder = self.path("views", include=_VIEW_FIELDS)
+        return build_bank(folder, self.recipe.cached_views, self.pairs(_BANK, BATCH_GROUPS), reader)
+
+    def fit_cached(self, bank: Pairs) -> None:
+        recipe = self.recipe
+        optimiser = torch.optim.AdamW(
+            self.monitor.parameters(), recipe.learning_rate, weight_decay=0.1, fused=True
+        )
+
+        def update(pairs: Pairs, step: int) -> Tensor:
+            loss = self.loss(
+                [pairs.views.to(self.device).float()], pairs, (step + 1) / recipe.cached_steps
+            )
+            descend(optimiser, loss)
+            return loss
+
+        torch.set_num_threads(cores())
+        fit(
+            "Training the head",
+            self.monitor.train(),
+            [optimiser],
+            recipe.cached_steps,
+            lambda steps: (
+                draw_batch(bank, recipe.cached_batch, self.rng(_DRAWS, s)) for s in steps
+            ),
+            update,
+            self.path("head", exclude=_LIVE_FIELDS | _FINAL_FIELDS),
+            recipe.seed,
+        )
+
+    def fit_live(self) -> None:
+        recipe = self.recipe
+        tuned: nn.Module = nn.Identity()
+        detection = None
+        if recipe.form != "shared":
+            detector = layers.load_detector(self.detector, fuse=False)
+            detector.to(self.device, memory_format=torch.channels_last)
+            self.layers = tuned = detector.model[: self.monitor.depth]
+            if recipe.form == "joint":
+                tuned, detection = (
+                    detector,
+                    DetectionTask(detector, self.images, 2 * recipe.views.size[0]),
+                )
+        for name, parameter in tuned.named_parameters():
+            parameter.requires_grad_(".dfl" not in name)
+        # Batches are small, so batch norm keeps the statistics that it has, where it has any.
+        model = nn.ModuleList([self.monitor.train(not recipe.cached_steps), tuned.eval()])
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        optimiser = torch.optim.AdamW(trained, recipe.live_learning_rate, weight_decay=0)
+
+        def update(pairs: Pairs, step: int) -> Tensor:
+            loss = self.loss(
+                self.read(pairs.views, self.layers), pairs, (step + 1) / recipe.live_steps
+            )
+            if detection is not None:
+                loss += recipe.detection_weight * detection.loss()
+            descend(optimiser, loss)
+            return loss
+
+        torch.set_num_threads(max(cores() // 2, 1))
+        fit(
+            "Training on fresh views",
+            model,
+            [optimiser],
+            recipe.live_steps,
+            lambda steps: generate(
+                self.pairs(_LIVE, ranks.share(recipe.live_batch // GROUP)),
+                [*map(ranks.own_index, steps)],
+            ),
+            update,
+            self.path("tuned", exclude=_FINAL_FIELDS),
+            recipe.seed,
+        )
+        if detection is not None:
+            self.inputs = digest(self.inputs, recipe.model_dump_json())
+            self.detector = self.work / f"joint-{self.inputs}.pt"
+            detection.save(self.detector)
+
+    @torch.no_grad()
+    def describe(self, views: Tensor) -> Tensor:
+        return self.monitor.describe(self.read(views, self.layers))
+
+    def fit_retention(self) -> None:
+        torch.set_num_threads(1)
+        scenes = retention.measure_retention(
+            lambda index: retention.make_scene(
+                self.pool, self.recipe.views, self.rng(_SCENES, index)
+            ),
+            range(
+                ranks.rank(), self.recipe.retention_frames // retention.SCENE_VIEWS, ranks.count()
+            ),
+            cache(lambda: plain_detector(self.detector, str(self.device))),
+            self.path("retention", include={"seed", "views"}),
+        )
+        samples = ranks.collect([(self.describe(views).cpu(), counts) for views, counts in scenes])
+        torch.manual_seed(self.recipe.seed)
+        retention.fit_retention(self.monitor, samples)
+
+    @torch.no_grad()
+    def threshold(self) -> float:
+        """The S_deg that healthy views of held-out images exceed at the false-alarm rate."""
+        if not self.monitor.prototype.any():
+            raise DegmanError(
+                "training met no pristine view after its warm-up; train for more steps"
+            )
+
+        def healthy(index: int) -> Image:
+            rng = self.rng(_HEALTHY, index)
+            return Shot.take(
+                self.held_out[index % len(self.held_out)], self.recipe.views, rng
+            ).view([], rng)
+
+        views = generate(healthy, range(min(10 * len(self.held_out), 1000)))
+        embeddings = self.monitor.judge(
+            torch.cat([self.describe(torch.as_tensor(view)[None]) for view in views])
+        ).embedding
+        s_deg = 1 - embeddings @ functional.normalize(self.monitor.prototype, dim=0)
+        return float(s_deg.quantile(1 - self.recipe.false_alarm_rate).clamp(1e-3, 1.9))
+
+    def weights(self, threshold: float) -> WeightFile:
+        about = {
+            "architecture": self.architecture.model_dump(),
+            "threshold": threshold,
+            "detector": self.detector.name,
+            "images": len(self.pool) + len(self.held_out),
+            "recipe": self.recipe.model_dump(),
+        }
+        tensors = dump_tensors(self.monitor)
+        if self.recipe.form == "auxiliary":
+            tensors |= dump_tensors(nn.ModuleDict({"layers": self.layers}))
+        else:
+            about["probe_depth"] = self.monitor.depth
+            tensors["probe"] = layers.probe_response(self.layers).numpy()
+        return WeightFile("monitor", about, tensors)
