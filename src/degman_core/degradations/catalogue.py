@@ -3,21 +3,23 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from numpy.random import Generator
 
 from degman_core.degradations import distortions as iqa
-from degman_core.degradations import fields, lens, weather
-from degman_core.degradations.fields import Array
+from degman_core.degradations import fields, lens, soiling, transport, weather
+from degman_core.degradations.fields import Array, Covered
 
 MAX_SEVERITY = 6
+_CLEAN_LENS = np.zeros((1, 1), np.float32)
 
 
 @dataclass(frozen=True)
 class Operator:
     """`amounts` holds the function's parameter at severity 0 (none) to 6 (past the usual five)."""
 
-    function: Callable[[Array, float, Generator], Array]
+    function: Callable[[Array, float, Generator], Array | Covered]
     group: str
     regime: str
     amounts: tuple[float, ...]
@@ -30,13 +32,15 @@ class Operator:
     def in_paper(self) -> bool:
         return self.function.__module__ == iqa.__name__
 
-    def __call__(self, image: Array, severity: float, rng: Generator) -> Array:
+    def __call__(self, image: Array, severity: float, rng: Generator) -> Covered:
         """Degrade a float image. Severities between the levels are interpolated."""
         amount = float(np.interp(severity, range(MAX_SEVERITY + 1), self.amounts))
-        return np.clip(self.function(image, amount, rng), 0, 1).astype(np.float32, copy=False)
+        made = self.function(image, amount, rng)
+        made = made if isinstance(made, Covered) else Covered(made, _CLEAN_LENS, _CLEAN_LENS)
+        return made._replace(image=np.clip(made.image, 0, 1).astype(np.float32, copy=False))
 
 
-# Severities 1 to 5 are ARNIQA's published levels.
+# Severities 1 to 5 are ARNIQA's published levels, but for those that do nothing or change sign.
 PAPER_OPERATORS = (
     Operator(iqa.gaussian_blur, "blur", "blur", (0, 0.1, 0.5, 1, 2, 5, 9)),
     Operator(iqa.lens_blur, "blur", "blur", (0, 1, 2, 4, 6, 8, 14)),
@@ -44,7 +48,7 @@ PAPER_OPERATORS = (
     Operator(iqa.colour_diffusion, "colour", "colour", (0, 1, 3, 6, 8, 12, 14)),
     Operator(iqa.colour_shift, "colour", "colour", (0, 1, 3, 6, 8, 12, 14)),
     Operator(iqa.hsv_saturation, "colour", "colour", (1, 0.4, 0.2, 0.1, 0, -0.4, -0.6)),
-    Operator(iqa.lab_saturation, "colour", "colour", (1, 1, 2, 3, 6, 9, 12)),
+    Operator(iqa.lab_saturation, "colour", "colour", (1, 1.4, 2, 3, 6, 9, 12)),
     Operator(iqa.jpeg2000, "compression", "compression", (8, 16, 32, 45, 120, 170, 250)),
     Operator(iqa.jpeg, "compression", "compression", (60, 43, 36, 24, 7, 4, 2)),
     Operator(iqa.white_noise, "noise", "noise", (0, 0.001, 0.002, 0.003, 0.005, 0.01, 0.16)),
@@ -53,18 +57,21 @@ PAPER_OPERATORS = (
     Operator(iqa.multiplicative_noise, "noise", "noise", (0, 0.001, 0.005, 0.01, 0.02, 0.05, 0.4)),
     Operator(iqa.brighten, "brightness", "glare", (0, 0.1, 0.2, 0.4, 0.7, 1.1, 2.5)),
     Operator(iqa.darken, "brightness", "dark", (0, 0.05, 0.1, 0.2, 0.4, 0.8, 2)),
-    Operator(iqa.mean_shift, "brightness", "glare", (0, 0, 0.08, -0.08, 0.15, -0.15, 0.5)),
+    Operator(iqa.mean_shift, "brightness", "glare", (0, 0.08, 0.15, 0.22, 0.3, 0.4, 0.55)),
+    Operator(iqa.mean_drop, "brightness", "dark", (0, 0.08, 0.15, 0.22, 0.3, 0.4, 0.55)),
     Operator(iqa.jitter, "spatial", "distortion", (0, 0.05, 0.1, 0.2, 0.5, 1, 1.5)),
     Operator(iqa.displaced_patches, "spatial", "distortion", (0, 20, 40, 60, 80, 100, 150)),
     Operator(iqa.pixelate, "spatial", "compression", (0, 0.01, 0.05, 0.1, 0.2, 0.5, 0.7)),
     Operator(iqa.quantisation, "spatial", "compression", (32, 20, 16, 13, 10, 7, 4)),
     Operator(iqa.colour_blocks, "spatial", "blocked", (0, 2, 4, 6, 8, 10, 20)),
     Operator(iqa.sharpen, "contrast", "distortion", (0, 1, 2, 3, 6, 12, 15)),
-    Operator(iqa.linear_contrast, "contrast", "fog", (0, 0, 0.15, -0.4, 0.3, -0.6, -0.9)),
+    Operator(iqa.linear_contrast, "contrast", "fog", (0, -0.2, -0.4, -0.6, -0.7, -0.8, -0.92)),
+    Operator(iqa.contrast_boost, "contrast", "distortion", (0, 0.15, 0.3, 0.6, 1, 1.5, 2.5)),
     Operator(iqa.nonlinear_contrast, "contrast", "fog", (0.5, 0.4, 0.3, 0.2, 0.1, 0.05, 0.02)),
 )
 
 _EVEN = (0, 0.2, 0.4, 0.6, 0.8, 1.0, 1.3)
+_SLICES = (0.08, 0.12, 0.2, 0.3, 0.4, 0.5, 0.75)
 VEHICLE_OPERATORS = (
     Operator(weather.fog, "weather", "fog", _EVEN),
     Operator(weather.veil, "weather", "fog", _EVEN),
@@ -79,12 +86,26 @@ VEHICLE_OPERATORS = (
     Operator(lens.mud, "lens", "blocked", (0, 0.06, 0.14, 0.25, 0.4, 0.55, 0.8)),
     Operator(lens.blockage, "lens", "blocked", (0.2, 0.3, 0.4, 0.5, 0.6, 0.75, 1)),
     Operator(lens.smear, "lens", "blur", (0.25, 0.35, 0.45, 0.55, 0.7, 0.85, 1)),
+    Operator(soiling.dirt, "lens", "blocked", (0.01, 0.04, 0.1, 0.22, 0.42, 0.72, 1)),
+    Operator(soiling.debris, "lens", "blocked", (0.01, 0.025, 0.05, 0.08, 0.12, 0.2, 0.35)),
+    Operator(soiling.raindrops, "lens", "precipitation", (0.01, 0.03, 0.06, 0.1, 0.16, 0.26, 0.5)),
+    Operator(soiling.film, "lens", "blur", _EVEN),
+    Operator(soiling.dust, "lens", "blocked", _EVEN),
+    # In the lens's group, as they would move or hide its masks.
+    Operator(transport.wrong_stride, "lens", "corrupt", _EVEN),
+    Operator(transport.repeated_rows, "lens", "corrupt", _SLICES),
+    Operator(transport.lost_slices, "lens", "corrupt", _SLICES),
+    Operator(transport.flicker, "lens", "corrupt", (0.3, 0.4, 0.5, 0.6, 0.7, 0.85, 1)),
     Operator(lens.shake, "blur", "blur", (0, 4, 8, 14, 22, 32, 50)),
     Operator(lens.speed_blur, "blur", "blur", (0, 0.04, 0.09, 0.16, 0.25, 0.35, 0.5)),
     Operator(lens.shimmer, "spatial", "distortion", (0, 0.6, 1.1, 1.6, 2.2, 3, 4)),
 )
 OPERATORS = {operator.name: operator for operator in PAPER_OPERATORS + VEHICLE_OPERATORS}
-REGIMES = tuple(sorted({operator.regime for operator in OPERATORS.values()}))
+# The order of the exported `regime_logits`: new ones go last.
+REGIMES = (
+    *("blocked", "blur", "colour", "compression", "dark", "distortion", "fog", "glare", "noise"),
+    *("precipitation", "corrupt"),
+)
 
 Composition = list[tuple[Operator, float]]
 
@@ -120,13 +141,17 @@ def _draw(odds: Sequence[float], rng: Generator) -> int:
     return int(rng.choice(len(odds), p=np.array(odds) / sum(odds)))
 
 
-def compose(image: Array, composition: Composition, rng: Generator) -> Array:
-    """Apply a composition to a float image."""
+def compose(image: Array, composition: Composition, rng: Generator) -> Covered:
+    """Apply a composition to a float image. The masks have a quarter of its size."""
+    size = (max(image.shape[1] // 4, 1), max(image.shape[0] // 4, 1))
+    masks = np.zeros((2, *size[::-1]), np.float32)
     for operator, severity in composition:
-        image = operator(image, severity, rng)
-    return image
+        image, *added = operator(image, severity, rng)
+        added = [cv2.resize(mask, size, interpolation=cv2.INTER_AREA) for mask in added]
+        masks = np.maximum(masks, added)
+    return Covered(image, *masks)
 
 
 def degrade(bgr: Array, name: str, severity: float, rng: Generator) -> Array:
     """Apply one operator, by name, to a uint8 BGR frame."""
-    return fields.to_uint8(OPERATORS[name](fields.to_float(bgr), severity, rng))
+    return fields.to_uint8(OPERATORS[name](fields.to_float(bgr), severity, rng).image)

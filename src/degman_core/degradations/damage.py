@@ -17,7 +17,7 @@ def damage(clean: Array, degraded: Array) -> float:
     It is the share of local structure that changed, over three octaves, plus a part for the change
     in tone and colour, which a detector minds less.
     """
-    before, after = fields.to_float(clean), fields.to_float(degraded)
+    before, after = (fields.to_float(fields.luminance(image)) for image in (clean, degraded))
     changes = []
     for band in range(_BANDS):
         (before, detail_before), (after, detail_after) = _split(before), _split(after)
@@ -28,17 +28,16 @@ def damage(clean: Array, degraded: Array) -> float:
         weight = present / (present + _CONTRAST_FLOOR)
         changes.append(np.sum(changed / (present + _CONTRAST_FLOOR)) / (weight.sum() + 1))
     structure = float(np.mean(changes))
-    tone = min(float(cv2.absdiff(before, after).mean()) * 0.7, 1.0)
+    size = before.shape[::-1]
+    coarse = (cv2.resize(image, size, interpolation=cv2.INTER_AREA) for image in (clean, degraded))
+    tone = min(float(cv2.absdiff(*coarse).mean()) / 255 * 0.7, 1.0)
     return 1 - (1 - structure) * (1 - tone)
 
 
-def _split(image: Array) -> tuple[Array, Array]:
-    """The next pyramid level and the luminance detail that it drops."""
-    coarse = cv2.pyrDown(image)
-    detail = fields.luminance(image) - cv2.pyrUp(
-        fields.luminance(coarse), dstsize=image.shape[1::-1]
-    )
-    return coarse, detail
+def _split(grey: Array) -> tuple[Array, Array]:
+    """The next pyramid level and the detail that it drops."""
+    coarse = cv2.pyrDown(grey)
+    return coarse, grey - cv2.pyrUp(coarse, dstsize=grey.shape[::-1])
 
 
 def _local_mean(plane: Array, window: int) -> Array:

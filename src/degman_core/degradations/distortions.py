@@ -1,5 +1,6 @@
 """The 24 image-quality distortions of ARNIQA (Agnolucci et al., 2024), in seven groups.
 
+Its mean shift and linear contrast go both ways; here each way is an operator of its own.
 Each takes float32 BGR in [0, 1], an amount and a generator. `catalogue` holds their levels.
 """
 
@@ -11,7 +12,7 @@ from numpy.random import Generator
 from PIL import Image
 
 from degman_core.degradations import fields
-from degman_core.degradations.fields import Array
+from degman_core.degradations.fields import Array, Covered
 
 
 def gaussian_blur(image: Array, sigma: float, rng: Generator) -> Array:
@@ -19,9 +20,7 @@ def gaussian_blur(image: Array, sigma: float, rng: Generator) -> Array:
 
 
 def lens_blur(image: Array, radius: float, rng: Generator) -> Array:
-    offsets = np.arange(-int(radius) - 1, int(radius) + 2, dtype=np.float32)
-    disc = np.clip(radius + 0.5 - np.hypot(offsets[None], offsets[:, None]), 0, 1)
-    return fields.convolve(image, disc)
+    return fields.convolve(image, fields.disc_kernel(radius))
 
 
 def motion_blur(image: Array, length: float, rng: Generator) -> Array:
@@ -99,6 +98,10 @@ def mean_shift(image: Array, offset: float, rng: Generator) -> Array:
     return image + offset
 
 
+def mean_drop(image: Array, offset: float, rng: Generator) -> Array:
+    return image - offset
+
+
 def jitter(image: Array, pixels: float, rng: Generator) -> Array:
     shifts = fields.normal((2, *image.shape[:2]), rng) * (2 * pixels)
     return fields.warp(image, *shifts)
@@ -136,12 +139,13 @@ def quantisation(image: Array, levels: float, rng: Generator) -> Array:
     return np.rint(image * steps) / steps
 
 
-def colour_blocks(image: Array, count: float, rng: Generator) -> Array:
+def colour_blocks(image: Array, count: float, rng: Generator) -> Covered:
     side = 32
-    blocked = image.copy()
+    blocked, mask = image.copy(), np.zeros(image.shape[:2], np.float32)
     for y, x in _patches(image, side, count, rng):
         blocked[y : y + side, x : x + side] = rng.random(3)
-    return blocked
+        mask[y : y + side, x : x + side] = 1
+    return Covered(blocked, mask, mask)
 
 
 def sharpen(image: Array, amount: float, rng: Generator) -> Array:
@@ -151,6 +155,10 @@ def sharpen(image: Array, amount: float, rng: Generator) -> Array:
 
 def linear_contrast(image: Array, amount: float, rng: Generator) -> Array:
     return (image - 0.5) * (1 + amount) + 0.5
+
+
+def contrast_boost(image: Array, amount: float, rng: Generator) -> Array:
+    return linear_contrast(image, amount, rng)
 
 
 def nonlinear_contrast(image: Array, slope: float, rng: Generator) -> Array:

@@ -1,6 +1,6 @@
 """Random fields, masks and kernels that the operators share."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -11,8 +11,17 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 
+class Covered(NamedTuple):
+    """An image with something on the lens. The masks are planes of any size, from 0 to 1."""
+
+    image: Array
+    # Where the lens is covered, smeared or wet, and how much of the scene that hides.
+    soiled: Array
+    occluded: Array
+
+
 def to_float(image: Array) -> Array:
-    return image.astype(np.float32) * np.float32(1 / 255)
+    return np.multiply(image, np.float32(1 / 255), dtype=np.float32)
 
 
 def to_uint8(image: Array) -> Array:
@@ -74,7 +83,10 @@ def top_share_mask(field: Array, share: float, softness: float) -> Array:
 
 
 def mix(image: Array, other: Array, mask: Array) -> Array:
-    return image + (other - image) * three_channels(mask)
+    mixed = other - image
+    mixed *= three_channels(mask)
+    mixed += image
+    return mixed
 
 
 def flat(image: Array, colour: Array) -> Array:
@@ -98,6 +110,11 @@ def path_kernel(points: Array, weights: Array | None = None) -> Array:
     edges = np.arange(-radius - 0.5, radius + 1)
     kernel = np.histogram2d(points[:, 1], points[:, 0], [edges, edges], weights=weights)[0]
     return kernel.astype(np.float32)
+
+
+def disc_kernel(radius: float) -> Array:
+    offsets = np.arange(-int(radius) - 1, int(radius) + 2, dtype=np.float32)
+    return np.clip(radius + 0.5 - np.hypot(offsets[None], offsets[:, None]), 0, 1)
 
 
 def line_kernel(length: float, angle: float) -> Array:

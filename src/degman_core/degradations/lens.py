@@ -5,10 +5,10 @@ import numpy as np
 from numpy.random import Generator
 
 from degman_core.degradations import fields
-from degman_core.degradations.fields import Array
+from degman_core.degradations.fields import Array, Covered
 
 
-def drops(image: Array, share: float, rng: Generator) -> Array:
+def drops(image: Array, share: float, rng: Generator) -> Covered:
     """Beads of water: small lenses that bend and blur what is behind them and catch the sky."""
     size = 3 * 2 ** rng.uniform(0, 3.3)
     surface = fields.smooth_field(image, size, rng)
@@ -18,19 +18,21 @@ def drops(image: Array, share: float, rng: Generator) -> Array:
     seen = fields.blur(fields.warp(image, slope_x * bend, slope_y * bend), rng.uniform(0.5, 3))
     glint = np.clip(slope_y * size * rng.uniform(0, 0.25) + rng.uniform(0, 0.35), -0.1, 0.6)
     sky = fields.flat(image, fields.tinted(0.95, 0.08, rng))
-    return fields.mix(image, fields.mix(seen, sky, glint), mask)
+    wet = np.clip(fields.blur(mask, 10) * 3, 0, 1)
+    return Covered(fields.mix(image, fields.mix(seen, sky, glint), mask), wet, mask * 0.5)
 
 
-def mud(image: Array, share: float, rng: Generator) -> Array:
+def mud(image: Array, share: float, rng: Generator) -> Covered:
     size = 5 * 2 ** rng.uniform(0, 4.3)
     mask = fields.top_share_mask(
         fields.smooth_field(image, size, rng, 3), share, rng.uniform(0.1, 0.9)
     )
     earth = np.array([rng.uniform(0.3, 0.8), rng.uniform(0.65, 0.9), 1]) * rng.uniform(0.1, 0.55)
-    return fields.mix(image, fields.flat(image, earth), mask * rng.uniform(0.8, 1))
+    muddy = fields.mix(image, fields.flat(image, earth), mask * rng.uniform(0.8, 1))
+    return Covered(muddy, np.clip(fields.blur(mask, 6) * 2.5, 0, 1), mask)
 
 
-def ice(image: Array, amount: float, rng: Generator) -> Array:
+def ice(image: Array, amount: float, rng: Generator) -> Covered:
     """Rime: a bright, grainy film crossed by ridges."""
     ridges = np.exp(-np.abs(fields.smooth_field(image, 2 ** rng.uniform(3, 6), rng, 4)) * 4)
     grain = fields.smooth_field(image, rng.uniform(1.5, 5), rng)
@@ -38,7 +40,8 @@ def ice(image: Array, amount: float, rng: Generator) -> Array:
     texture = 1 + ridges * rng.uniform(0, 0.9) + grain * rng.uniform(0.03, 0.3) + patches * 0.25
     colour = np.array([1, rng.uniform(0.88, 1), rng.uniform(0.75, 1)]) * rng.uniform(0.75, 1)
     film = np.clip(texture * amount * 0.65, 0, 1)
-    return fields.mix(fields.blur(image, rng.uniform(0, amount)), fields.flat(image, colour), film)
+    iced = fields.mix(fields.blur(image, rng.uniform(0, amount)), fields.flat(image, colour), film)
+    return Covered(iced, np.clip(film * 4, 0, 1), 0.6 * film**2)
 
 
 def _one_side(image: Array, share: float, softness: float, rng: Generator) -> Array:
@@ -55,7 +58,7 @@ def _one_side(image: Array, share: float, softness: float, rng: Generator) -> Ar
     return fields.top_share_mask(field, share, softness)
 
 
-def blockage(image: Array, share: float, rng: Generator) -> Array:
+def blockage(image: Array, share: float, rng: Generator) -> Covered:
     """Something opaque on the lens: tape, a leaf, packed snow, a finger."""
     grey = float(
         rng.choice([0, rng.uniform(0, 0.15), rng.uniform(0, 1), 1], p=[0.2, 0.3, 0.4, 0.1])
@@ -65,14 +68,16 @@ def blockage(image: Array, share: float, rng: Generator) -> Array:
         shading = fields.smooth_field(image, image.shape[1] / 3, rng) * rng.uniform(0, 0.15) * grey
         grain = fields.normal(image.shape[:2], rng) * rng.uniform(0, 0.012)
         cover = cover + fields.three_channels(shading + grain)
-    return fields.mix(image, cover, _one_side(image, share, 2 ** rng.uniform(-1, 6), rng))
+    mask = _one_side(image, share, 2 ** rng.uniform(-1, 6), rng)
+    return Covered(fields.mix(image, cover, mask), mask, mask)
 
 
-def smear(image: Array, share: float, rng: Generator) -> Array:
+def smear(image: Array, share: float, rng: Generator) -> Covered:
     """Grease or a wiper's film: part of the view is out of focus and milky."""
     milk = rng.uniform(0, 0.6) ** 2
     smeared = fields.blur(image, 2 ** rng.uniform(1.3, 4)) * (1 - milk) + 0.75 * milk
-    return fields.mix(image, smeared, _one_side(image, share, 2 ** rng.uniform(0, 6), rng))
+    mask = _one_side(image, share, 2 ** rng.uniform(0, 6), rng)
+    return Covered(fields.mix(image, smeared, mask), mask, mask * 0.7)
 
 
 def shake(image: Array, pixels: float, rng: Generator) -> Array:

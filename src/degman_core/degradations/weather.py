@@ -11,7 +11,9 @@ _GAMMA = 2.2
 
 
 def _airlight(image: Array, rng: Generator) -> Array:
-    return fields.flat(image, fields.tinted(rng.uniform(0.45, 0.95), 0.04, rng))
+    # Sand and smog are brown.
+    sand = rng.uniform(0, 1) * np.array([0.65, 0.3, 0]) * (rng.random() < 0.15)
+    return fields.flat(image, fields.tinted(rng.uniform(0.45, 0.95), 0.04, rng) * (1 - sand))
 
 
 def fog(image: Array, density: float, rng: Generator) -> Array:
@@ -20,7 +22,9 @@ def fog(image: Array, density: float, rng: Generator) -> Array:
     _, y = fields.coordinates(image)
     below_horizon = np.maximum(y / height - rng.uniform(0.2, 0.65), 0)
     nearness = rng.uniform(0, 1)
-    depth = 1 - nearness + nearness * 1.8 / (1 + 9 * below_horizon)
+    # On an open road, all above the horizon is lost in it.
+    farthest = 1.8 if rng.random() < 0.6 else rng.uniform(3, 9)
+    depth = 1 - nearness + nearness * farthest / (1 + 5 * farthest * below_horizon)
     banks = fields.smooth_field(image, width / rng.uniform(1.5, 4), rng, octaves=4)
     transmission = np.exp(-2.2 * density * depth * np.exp(banks * rng.uniform(0, 0.3)))
     scattered = fields.blur(image, rng.uniform(0, 1.2) * density)
