@@ -1,5 +1,7 @@
 """degman train"""
 
+import shutil
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +11,7 @@ from degman_core.cli.options import OutputFile
 from degman_core.config import DETECTOR, read_yaml
 from degman_core.errors import DegmanError
 from degman_core.models.locate import locate_detector
-from degman_core.storage import set_aside
+from degman_core.storage import replace_keeping
 
 app = App("train", "Train a monitor or an enhancer. Run the same command again to resume.")
 
@@ -45,12 +47,10 @@ def monitor(
         weights = trainer.train()
         if ranks.rank():
             return
-    set_aside(out.parent, [out.name])
-    weights.save(out)
+    replace_keeping(out, weights.save)
     if settings.form == "joint":
         detector = str(out.with_suffix(".detector.pt"))
-        set_aside(out.parent, [Path(detector).name])
-        Path(detector).write_bytes(trainer.detector.read_bytes())
+        replace_keeping(Path(detector), partial(shutil.copyfile, trainer.detector))
     print(f"Wrote {out}. Use it with --detector {detector} --monitor {out}; {work} can be deleted.")
 
 
@@ -91,8 +91,7 @@ def enhancer(
         weights = trainer.adapt(degraded, start) if degraded else trainer.pretrain()
         if ranks.rank():
             return
-    set_aside(out.parent, [out.name])
-    weights.save(out)
+    replace_keeping(out, weights.save)
     print(weights.about["outcome"])
     print(f"With enhance=auto it repairs: {', '.join(weights.about['regimes']) or 'nothing'}.")
     print(f"Wrote {out}. Use it with --enhancer {out}; {work} can be deleted.")

@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from ultralytics.nn.modules import Detect, RTDETRDecoder
+from ultralytics.nn.modules import (
+    C2fAttn, Detect, ImagePoolingAttn, RTDETRDecoder, WorldDetect, YOLOEDetect,
+)
 from ultralytics.nn.tasks import load_checkpoint, parse_model
 
 from degman_core.errors import DegmanError
@@ -25,18 +27,65 @@ def load_detector(path: Path, fuse: bool = True) -> Any:
     except Exception as error:  # Unpickling a foreign file can raise anything.
         raise DegmanError(f"{path} is not an Ultralytics checkpoint: {error}") from error
     head = model.model[-1]
-    if type(head).__name__ not in {Detect.__name__, "v10Detect", RTDETRDecoder.__name__}:
-        raise DegmanError(
-            f"{path} is not a plain detection model: its head is {type(head).__name__}"
-        )
+    if isinstance(head, WorldDetect | YOLOEDetect):
+        _bind_vocabulary(model, path)
+    elif not isinstance(head, Detect | RTDETRDecoder):
+        raise DegmanError(f"{path} predicts no boxes: its head is {type(head).__name__}")
     if isinstance(head, Detect) and head.cv2 is not None:
         head.end2end = False
+    _take_colour(next(m for m in model.modules() if isinstance(m, nn.Conv2d)), path)
     return (model.fuse(verbose=False) if fuse else model).requires_grad_(False)
+
+
+def _take_colour(first: nn.Conv2d, path: Path) -> None:
+    """A detector that was trained on grey pictures makes them from RGB in its first kernel."""
+    if first.in_channels == 1:
+        first.weight.data = first.weight.data * torch.tensor([0.299, 0.587, 0.114])[:, None, None]
+        first.in_channels = 3
+    if first.in_channels != 3:
+        raise DegmanError(f"{path} takes {first.in_channels} channels; a camera gives 1 or 3")
+
+
+class _WithText(nn.Module):
+    """A part of YOLO-World, for the class names that its checkpoint was saved with."""
+
+    text: Tensor
+
+    def __init__(self, part: Any, text: Tensor) -> None:
+        super().__init__()
+        self.part, self.f = part, getattr(part, "f", -1)
+        self.register_buffer("text", text.float())
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.part(features, self.text.expand(features.shape[0], -1, -1))
+
+
+def _bind_vocabulary(model: Any, path: Path) -> None:
+    head = model.model[-1]
+    if isinstance(head, YOLOEDetect) or any(isinstance(m, ImagePoolingAttn) for m in model.model):
+        raise DegmanError(
+            f"{path} takes prompts as it runs (YOLOE, or YOLO-World before v2), which degman "
+            "cannot give; use YOLO-World v2, or a detector with fixed classes"
+        )
+    for index, layer in enumerate(model.model):
+        if isinstance(layer, C2fAttn):
+            model.model[index] = _WithText(layer, model.txt_feats)
+    for index, contrast in enumerate(head.cv4):
+        head.cv3[index] = nn.Sequential(head.cv3[index], _WithText(contrast, model.txt_feats))
 
 
 def head_branches(head: Any) -> dict[str, Any]:
     """The `box_head` and `cls_head` in use, each with a module for every stride."""
     return head.one2one if head.end2end else head.one2many
+
+
+def run_branch(head: Any, name: str, levels: Any) -> list[Tensor]:
+    return [part(level) for part, level in zip(head_branches(head)[name], levels, strict=True)]
+
+
+def angles(head: Any, levels: Any) -> Tensor:
+    """N x 1 x anchors, in radians, from a head for oriented boxes."""
+    return head.forward_head(levels, None, None, head_branches(head)["angle_head"])["angle"]
 
 
 def normalise(bgr: Tensor) -> Tensor:

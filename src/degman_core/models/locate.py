@@ -9,14 +9,19 @@ from degman_core.storage import models_folder
 
 logger = logging.getLogger(__name__)
 
+NEEDS_A_BUNDLE = (
+    "this install has no torch or Ultralytics, so the detector must be the folder that "
+    "`degman build` writes on a full install"
+)
+
 
 def locate_detector(detector: str | Path) -> Path:
     """A path as given, else that name in the models folder, else Ultralytics' download of it."""
     path = Path(detector).expanduser()
     if path.suffix.lower() != ".pt":
         raise DegmanError(
-            f"the detector must be an Ultralytics .pt file or 'none', not '{detector}'. The "
-            "monitor reads its inner layers, so degman builds its own engines from that file"
+            f"the detector must be an Ultralytics .pt file, a bundle or 'none', not '{detector}'. "
+            "The monitor reads its inner layers, so degman builds its own engines from that file"
         )
     if path.is_file():
         return path
@@ -29,7 +34,10 @@ def locate_detector(detector: str | Path) -> Path:
 
 
 def _download(target: Path) -> None:
-    from ultralytics.utils.downloads import GITHUB_ASSETS_NAMES, attempt_download_asset
+    try:
+        from ultralytics.utils.downloads import GITHUB_ASSETS_NAMES, attempt_download_asset
+    except ImportError as error:
+        raise DegmanError(NEEDS_A_BUNDLE) from error
 
     if target.name not in GITHUB_ASSETS_NAMES:
         raise DegmanError(

@@ -1,4 +1,4 @@
-"""Statistics of feature maps on a coarse grid: all that the shipped monitors see of a frame."""
+"""Statistics of feature maps on a coarse grid: all that a monitor's head sees of a frame."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,37 @@ from degman_core.models.tensors import cast
 CELL = 32
 # Below this a spread is rounding noise, in half precision at least.
 _FLOOR = 0.03
+
+
+def cell_contrasts(features: Sequence[Tensor], strides: Sequence[int]) -> Tensor:
+    """N x values x rows x columns: each channel's mean, fine and coarse contrast, and the place.
+
+    It needs only pooling, and so takes a fraction of the time of `cell_moments`.
+    """
+    pooled = []
+    for feature, stride in zip(features, strides, strict=True):
+        side = CELL // stride
+        step = min(max(8 // stride, 2), side)
+        peaks = functional.max_pool2d(feature, step)
+        # Averaged in FP32: a cell's sum could overflow in half precision.
+        mean = functional.avg_pool2d(cast(feature), side)
+        fine = functional.avg_pool2d(cast(peaks), side // step)
+        pooled.append((mean, fine, cast(functional.max_pool2d(peaks, side // step))))
+    mean, fine, coarse = (torch.cat(column, 1) for column in zip(*pooled, strict=True))
+    # Half precision rounds a difference in proportion to the values.
+    floor = _FLOOR + 0.01 * mean.abs()
+    parts = [mean, *((functional.relu(peak - mean) + floor).log() for peak in (fine, coarse))]
+    blank = torch.zeros_like(mean[:, :1])
+    rows, columns = (_places(count, blank) for count in mean.shape[2:])
+    return torch.cat([*parts, blank + rows[:, None], blank + columns], 1)
+
+
+def contrast_count(channels: Sequence[int]) -> int:
+    return 3 * sum(channels) + 2
+
+
+def _places(count: int, like: Tensor) -> Tensor:
+    return (torch.arange(count, device=like.device).float() + 0.5) / count
 
 
 def cell_moments(image: Tensor, features: Sequence[Tensor], strides: Sequence[int]) -> Tensor:
@@ -31,9 +62,7 @@ def cell_moments(image: Tensor, features: Sequence[Tensor], strides: Sequence[in
         for part in (mean, (spread + _FLOOR).log(), (functional.relu(peak) + _FLOOR).log())
     ]
     # The row tells a blank sky from a covered road.
-    rows = mean.shape[2]
-    height = (torch.arange(rows, device=image.device).float()[:, None] + 0.5) / rows
-    row = height.expand_as(mean[:, :1])
+    row = _places(mean.shape[2], image)[:, None].expand_as(mean[:, :1])
     return torch.cat([*parts, row], 1).flatten(2).transpose(1, 2)
 
 

@@ -9,15 +9,15 @@ from degman_core.machine import cores
 from degman_core.results import Detections
 from degman_core.runtime.boxes import decode_boxes
 from degman_core.runtime.choice import open_engine
-from degman_core.runtime.spec import Engine, ModelFiles
+from degman_core.runtime.spec import Engine, ModelFiles, Variant
 from degman_core.survival import DETECTED
 
 
 def detect_view(engine: Engine, view: Image, enhanced: bool = False) -> Detections:
     """Detections on a view that is already at the network's scale."""
     prepared = engine.spec.prepare(view, long_side=max(view.shape[:2]))
-    engine.tune(prepared.size, enhanced, wait=True)
-    (outputs,) = engine.run([prepared.inputs], enhanced, DETECTED)
+    engine.tune(prepared.size, wait=True)
+    (outputs,) = engine.run([prepared.inputs], Variant.ENHANCED if enhanced else Variant.PLAIN, DETECTED)
     return decode_boxes(outputs, engine.spec, prepared.letterbox, DETECTED, NMS_IOU)
 
 

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from degman_core.config import Settings
-from degman_core.training.views import ViewRecipe
+from degman_core.training.views import ViewRecipe, ViewSize
 
 # What a repair can undo gets most of the views; a covered lens has nothing to win back.
 _ODDS = {
@@ -20,11 +20,14 @@ _ODDS = {
     ),
     **dict.fromkeys(("colour_diffusion", "colour_shift", "sharpen", "smear"), 0.1),
     **dict.fromkeys(("blockage", "colour_blocks", "displaced_patches"), 0.0),
+    **dict.fromkeys(("dirt", "debris", "raindrops", "film", "dust", "mean_drop"), 0.0),
+    **dict.fromkeys(("wrong_stride", "repeated_rows", "lost_slices", "flicker"), 0.0),
+    "contrast_boost": 0.0,
 }
 
 
 class PairedViews(ViewRecipe, frozen=True):
-    size: tuple[int, int] = (192, 192)
+    size: ViewSize = (192, 192)
     operator_odds: dict[str, float] = _ODDS
     length_odds: tuple[float, ...] = (7.5, 2.5)
     least_severity: float | None = Field(1.8, ge=0, le=5)

@@ -1,6 +1,7 @@
 """A folder of training images, decoded once."""
 
 import logging
+from itertools import compress
 from pathlib import Path
 
 import cv2
@@ -19,7 +20,7 @@ logger = logging.getLogger(__name__)
 _LONG_SIDE = 1280
 _SHORTEST_SIDE = 64
 _SMALL = 200
-_HELD_OUT = 25
+_HELD_OUT, _HELD_STRETCHES = 25, 2
 MAX_IMAGES = 4000
 MIN_IMAGES = 10
 
@@ -72,8 +73,11 @@ class ImagePool:
     def split(self) -> tuple["ImagePool", "ImagePool"]:
         """Most of the images, and a held-out few: one in 12, or more of a small folder."""
         one_in = min(max(len(self) // _HELD_OUT, 3), 12)
-        kept = [path for index, path in enumerate(self.paths) if index % one_in]
-        return ImagePool(kept), ImagePool(self.paths[::one_in])
+        # Neighbouring files may be neighbouring frames of a video, so they stay together.
+        stretches = np.arange(len(self)) * (one_in * _HELD_STRETCHES) // len(self)
+        held = stretches % one_in == one_in - 1
+        kept, held_out = ([*compress(self.paths, chosen)] for chosen in (~held, held))
+        return ImagePool(kept), ImagePool(held_out)
 
 
 def _decoded(file: Path, folder: Path) -> Path | None:

@@ -3,20 +3,29 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
 from tqdm import tqdm
 
 from degman_core.errors import DegmanError
+from degman_core.runtime.openvino_backend import OpenVinoBackend
 from degman_core.storage import atomic_write
 from degman_core.training import ranks
 
 Batch = TypeVar("Batch")
 
 _CHECKPOINT_SECONDS = 30
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return OpenVinoBackend().fastest == "bf16"
 
 
 def descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
@@ -30,6 +39,10 @@ def descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
         raise DegmanError("training diverged (the loss is not finite); lower the learning rate")
     nn.utils.clip_grad_norm_(parameters, 5.0)
     optimiser.step()
+
+
+def _rate(steps: int, step: int) -> float:
+    return min((step + 1) / (0.03 * steps), 0.5 + 0.5 * math.cos(math.pi * step / steps))
 
 
 def fit(
@@ -50,7 +63,8 @@ def fit(
     `optimisers`, and each step is seeded, so a resumed run ends where an unbroken one would.
     Under torchrun, `batches` gives this rank's share of each.
     """
-    stateful: list[Any] = [model, *optimisers]
+    schedules = [LambdaLR(optimiser, partial(_rate, steps)) for optimiser in optimisers]
+    stateful: list[Any] = [model, *optimisers, *schedules]
     done, stop = 0, stop or steps
     # One rank reads it, as shared storage may show each a different version.
     if saved := ranks.broadcast_from_rank0(
@@ -65,10 +79,9 @@ def fit(
     with tqdm(desc=title, initial=done, total=steps, unit="step", disable=None) as progress:
         for step, batch in zip(remaining, batches(remaining), strict=True):
             torch.manual_seed(seed * 1_000_003 + ranks.own_index(step))
-            scale = min((step + 1) / (0.03 * steps), 0.5 + 0.5 * math.cos(math.pi * step / steps))
-            for group in (group for optimiser in optimisers for group in optimiser.param_groups):
-                group["lr"] = group.setdefault("peak_lr", group["lr"]) * scale
             progress.set_postfix(loss=f"{update(batch, step).item():.3f}", refresh=False)
+            for schedule in schedules:
+                schedule.step()
             progress.update()
             due = step + 1 == stop or time.monotonic() - saved_at > _CHECKPOINT_SECONDS
             if due and not ranks.rank():

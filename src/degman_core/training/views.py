@@ -1,6 +1,7 @@
 """Training views: a crop as some camera would deliver it, clean and degraded."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+from typing import Annotated
 
 import cv2
 import numpy as np
@@ -10,28 +11,37 @@ from pydantic import Field, field_validator
 from degman_core.config import Settings
 from degman_core.degradations import fields
 from degman_core.degradations.catalogue import OPERATORS, Composition, compose, sample_composition
-from degman_core.degradations.fields import Array
+from degman_core.degradations.fields import Array, Covered
 from degman_core.degradations.healthy import healthy_camera
 from degman_core.frames.frame import Image
 from degman_core.frames.letterbox import STRIDE, Letterbox
+from degman_core.training.images import ImagePool
 
 # Frames smaller than the network's input are enlarged; down to this ratio that is healthy.
 _LEAST_ZOOM = 0.75
+_ATTEMPTS = 8
 # More views for what cameras really meet, and for what is subtle or varies a lot between draws.
 _ODDS = {
-    **dict.fromkeys(("drops", "shimmer", "overexposure", "blockage", "fog"), 3.5),
+    **dict.fromkeys(("dirt", "raindrops", "film"), 9.0),
+    **dict.fromkeys(("debris", "fog"), 6.5),
+    **dict.fromkeys(("drops", "shimmer", "overexposure", "blockage"), 3.0),
     **dict.fromkeys(("jpeg", "pixelate", "gaussian_blur", "hsv_saturation", "lab_saturation"), 2.5),
-    **dict.fromkeys(("snow", "ice", "mud", "smear", "low_light", "sensor_noise"), 2.0),
-    **dict.fromkeys(("rain", "veil", "glare", "shake", "speed_blur"), 1.5),
+    **dict.fromkeys(("snow", "dust", "ice", "mud", "smear", "low_light", "sensor_noise"), 2.0),
+    **dict.fromkeys(("rain", "veil", "glare", "shake", "speed_blur", "repeated_rows"), 1.5),
+    **dict.fromkeys(("wrong_stride", "lost_slices"), 3.0),
     **dict.fromkeys(
         ("colour_diffusion", "colour_shift", "displaced_patches", "colour_blocks"), 0.4
     ),
-    **dict.fromkeys(("jpeg2000", "quantisation", "sharpen", "ycbcr_noise"), 0.5),
+    **dict.fromkeys(("jpeg2000", "quantisation", "sharpen", "ycbcr_noise", "contrast_boost"), 0.5),
 }
 
 
+_Side = Annotated[int, Field(gt=0, multiple_of=STRIDE)]
+ViewSize = tuple[_Side, _Side]
+
+
 class ViewRecipe(Settings, frozen=True):
-    size: tuple[int, int] = Field((320, 192), description="Width and height, multiples of 32.")
+    size: ViewSize = Field((320, 192), description="Width and height, multiples of 32.")
     operator_odds: dict[str, float] = Field(
         _ODDS, description="Odds of each operator, 1 if it is not listed; 0 drops it."
     )
@@ -44,13 +54,6 @@ class ViewRecipe(Settings, frozen=True):
         description="Severities run from this to 6; null draws ARNIQA's five levels.",
     )
     healthy_share: float = Field(0.6, ge=0, le=1, description="Views varied as sound cameras vary.")
-
-    @field_validator("size")
-    @classmethod
-    def _whole_cells(cls, size: tuple[int, int]) -> tuple[int, int]:
-        if any(side <= 0 or side % STRIDE for side in size):
-            raise ValueError(f"sides must be positive multiples of {STRIDE}")
-        return size
 
     @field_validator("operator_odds")
     @classmethod
@@ -93,10 +96,37 @@ class Shot:
             image = healthy_camera(image, oversampling, rng)
         return cls(image, Letterbox(camera, (width, height), recipe.size))
 
+    @classmethod
+    def draw(cls, pool: ImagePool, recipe: ViewRecipe, rng: Generator) -> "Shot":
+        """Of an image that is large enough, if one of a few is."""
+        for _ in range(_ATTEMPTS):
+            source = pool.draw(rng)
+            if min(np.divide(source.shape[1::-1], recipe.size)) >= _LEAST_ZOOM:
+                break
+        return cls.take(source, recipe, rng)
+
     def view(self, composition: Composition, rng: Generator) -> Image:
         """The network's input after these degradations have hit the camera."""
-        frame = fields.to_uint8(compose(self.image, composition, rng))
-        return self.letterbox.pad(self.letterbox.resize(frame))
+        return self.covered_view(composition, rng).image
+
+    def covered_view(self, composition: Composition, rng: Generator) -> Covered:
+        """That input, with masks that have a value for each of its cells."""
+        image, *masks = compose(self.image, composition, rng)
+        box = self.letterbox
+        masks = [
+            cv2.resize(
+                box.pad(cv2.resize(mask, box.content), 0),
+                (box.padded[0] // STRIDE, box.padded[1] // STRIDE),
+                interpolation=cv2.INTER_AREA,
+            )
+            for mask in masks
+        ]
+        return Covered(box.pad(box.resize(fields.to_uint8(image))), *masks)
+
+    def turned(self, quarters: int) -> "Shot":
+        """As a camera on its side or upside down would see it."""
+        sizes = (size[:: (-1) ** quarters] for size in astuple(self.letterbox))
+        return Shot(np.ascontiguousarray(np.rot90(self.image, quarters)), Letterbox(*sizes))
 
 
 def _crop(source: Image, width: int, height: int, rng: Generator) -> Image:

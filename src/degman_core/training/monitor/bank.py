@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 from tqdm import tqdm
 
 from degman_core.storage import atomic_write
@@ -22,12 +21,14 @@ _SHARD_BATCHES = 32
 def build_bank(
     folder: Path,
     views: int,
-    make: Callable[[int], Pairs],
-    reader: Callable[[int], Callable[[Tensor], Tensor]],
-) -> Pairs:
-    """The first `views` views of the stream `make`, as `reader(shard)` reads them.
+    kinds: int,
+    make: Callable[[int, int], Pairs],
+    reader: Callable[[int], Callable[[Pairs], Pairs]],
+) -> list[Pairs]:
+    """The first `views` views of the stream `make(kind, index)`, as `reader(shard)` reads them.
 
-    Shards that are already in the folder are kept, so a run resumes and a bank can grow.
+    Shards take the kinds in turn, and each kind gets a bank of its own. Shards that are already
+    in the folder are kept, so a run resumes and a bank can grow.
     """
     count = math.ceil(views / (_SHARD_BATCHES * BATCH_GROUPS * GROUP))
     paths = [folder / f"{shard}.pt" for shard in range(count)]
@@ -37,15 +38,16 @@ def build_bank(
     indices = [
         shard * _SHARD_BATCHES + batch for shard in missing for batch in range(_SHARD_BATCHES)
     ]
-    batches = generate(make, indices)
+    batches = generate(lambda index: make(index // _SHARD_BATCHES % kinds, index), indices)
     for shard in tqdm(missing, "Caching views", unit="shard", disable=None):
         read = reader(shard)
-        parts = [next(batches) for _ in range(_SHARD_BATCHES)]
         with torch.no_grad(), atomic_write(paths[shard]) as scratch:
-            readings = [part._replace(views=read(part.views).half().cpu()) for part in parts]
-            torch.save(tuple(_join(readings)), scratch)
+            torch.save(tuple(_join([read(next(batches)) for _ in range(_SHARD_BATCHES)])), scratch)
     ranks.wait_for_all()
-    return _join([Pairs(*torch.load(path, mmap=True)) for path in paths])
+    return [
+        _join([Pairs(*torch.load(path, mmap=True)) for path in paths[kind::kinds]])
+        for kind in range(min(kinds, count))
+    ]
 
 
 def _join(parts: list[Pairs]) -> Pairs:

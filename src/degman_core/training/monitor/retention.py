@@ -21,7 +21,7 @@ from degman_core.training.loading import generate
 from degman_core.training.views import Shot, ViewRecipe
 
 # Retention depends on how large objects are, so these views are close to whole frames.
-FRAME_SIZE = (512, 384)
+FRAME_SIZE = (640, 448)
 # A scene is one clean view and the rest degraded.
 SCENE_VIEWS = 8
 _FIT_STEPS = 600
@@ -30,8 +30,8 @@ Scenes = Callable[[int], Image]
 
 
 def make_scene(pool: ImagePool, recipe: ViewRecipe, rng: np.random.Generator) -> Image:
-    shot = Shot.take(
-        pool.draw(rng), recipe.model_copy(update={"size": FRAME_SIZE, "healthy_share": 0.2}), rng
+    shot = Shot.draw(
+        pool, recipe.model_copy(update={"size": FRAME_SIZE, "healthy_share": 0.4}), rng
     )
     compositions = [[], *(recipe.composition(rng) for _ in range(SCENE_VIEWS - 1))]
     return np.stack([shot.view(composition, rng) for composition in compositions])

@@ -1,18 +1,18 @@
 """Training a monitor: on cached views, then on fresh ones, then retention and the threshold."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from degman_core.errors import DegmanError
 from degman_core.frames.frame import Image
 from degman_core.machine import cores
+from degman_core.manifold import s_deg
 from degman_core.models import detector as layers
 from degman_core.models.monitor import Monitor, MonitorOutput
 from degman_core.models.tensors import dump_tensors
@@ -22,7 +22,7 @@ from degman_core.training import ranks
 from degman_core.training.detections import plain_detector
 from degman_core.training.images import ImagePool
 from degman_core.training.loading import generate
-from degman_core.training.loop import descend, fit
+from degman_core.training.loop import descend, fit, has_fast_bf16
 from degman_core.training.monitor import retention
 from degman_core.training.monitor.bank import BATCH_GROUPS, build_bank, draw_batch
 from degman_core.training.monitor.joint import DetectionTask
@@ -34,9 +34,10 @@ from degman_core.training.views import Shot
 
 # Independent random streams.
 _BANK, _DRAWS, _LIVE, _HEALTHY, _SCENES = range(5)
-_VIEW_FIELDS = {"seed", "taps", "views", "pristine_share", "hard_negative_share"}
+_VIEW_FIELDS = {"seed", "taps", "readout", "views", "frame_sizes", "teacher"}
+_VIEW_FIELDS |= {"pristine_share", "hard_negative_share", "rotated_share"}
 _LIVE_FIELDS = {"form", "live_steps", "live_batch", "live_learning_rate", "detection_weight"}
-_FINAL_FIELDS = {"retention_frames", "false_alarm_rate"}
+_FINAL_FIELDS = {"also_succeeds", "retention_frames", "false_alarm_rate"}
 
 
 class MonitorTrainer:
@@ -55,6 +56,12 @@ class MonitorTrainer:
         # The head alone: the auxiliary form gets its layers once they are tuned.
         self.monitor = Monitor(architecture.model_copy(update={"layers": None})).to(device)
         self.architecture = architecture
+        self.teacher = WeightFile.load(Path(recipe.teacher), "monitor") if recipe.teacher else None
+        if self.teacher and not (
+            "probe" in self.teacher.tensors and layers.fits(frozen, self.teacher)
+        ):
+            raise DegmanError(f"the teacher {recipe.teacher} is no shared monitor of this detector")
+        self.has_bf16 = has_fast_bf16(device)
         self.layers = frozen.model[: self.monitor.depth].to(
             device, memory_format=torch.channels_last
         )
@@ -75,10 +82,11 @@ class MonitorTrainer:
     def rng(self, stream: int, index: int) -> np.random.Generator:
         return np.random.default_rng([self.recipe.seed, stream, index])
 
-    def pairs(self, stream: int, groups: int) -> Callable[[int], Pairs]:
-        shares = self.recipe.pristine_share, self.recipe.hard_negative_share
-        return lambda index: make_pairs(
-            self.pool, self.recipe.views, groups, *shares, self.rng(stream, index)
+    def pairs(self, stream: int, groups: int, kind: int, index: int) -> Pairs:
+        """A batch of the size that `kind` picks."""
+        views = self.recipe.view_recipes
+        return make_pairs(
+            self.pool, self.recipe, views[kind % len(views)], groups, self.rng(stream, index)
         )
 
     def read(self, views: Tensor, through: nn.Module) -> list[Tensor]:
@@ -90,11 +98,14 @@ class MonitorTrainer:
 
     def loss(self, readings: list[Tensor], pairs: Pairs, progress: float) -> Tensor:
         """On all ranks' views, so that each one's negatives are those of the whole batch."""
-        damage, regimes = (ranks.gather(labels.to(self.device).float()) for labels in pairs[1:])
-        pairs = Pairs(None, damage, regimes.bool())
-        output = MonitorOutput(
-            *map(ranks.gather, self.monitor.judge(self.monitor.describe(readings)))
+        labels = Pairs(
+            None, *(ranks.gather(column.to(self.device).float()) for column in pairs[1:])
         )
+        pairs = labels._replace(regimes=labels.regimes.bool())
+        with self.mixed_precision():
+            described = self.monitor.describe(readings)
+        own = self.monitor.judge(*(part.float() for part in described))
+        output = MonitorOutput._make(None if part is None else ranks.gather(part) for part in own)
         pristine = output.embedding[pairs.damage == 0].detach()
         # Early embeddings have no structure yet, and would only bias the prototype.
         if progress >= 0.5 and len(pristine):
@@ -104,26 +115,45 @@ class MonitorTrainer:
             )
         return monitor_loss(output, pairs, self.recipe)
 
-    def bank(self) -> Pairs:
-        def reader(shard: int) -> Callable[[Tensor], Tensor]:
-            # Other copies of these weights differ by rounding; the head must not mind.
-            noisy = layers.with_rounding_noise(self.layers, shard)
-            return lambda views: self.read(views, noisy)[0]
+    def mixed_precision(self, wanted: bool = True) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, wanted and self.has_bf16)
+
+    def bank(self) -> list[Pairs]:
+        teacher = self.teacher and Monitor.from_weights(self.teacher).to(self.device)
+
+        def read(through: nn.Module, half: bool, pairs: Pairs) -> Pairs:
+            readings, taught = [], []
+            for views in pairs.views.to(self.device).split(2):
+                image = layers.normalise(views)
+                with self.mixed_precision(half):
+                    features = layers.run_layers(through, image)
+                readings.append(self.monitor.read(image, features)[0].half().cpu())
+                taught.append(
+                    teacher(image, features)[0].cpu() if teacher else views.new_zeros(2, 0)
+                )
+            return pairs._replace(views=torch.cat(readings), taught=torch.cat(taught).float().cpu())
+
+        def reader(shard: int) -> Callable[[Pairs], Pairs]:
+            # Other copies of these weights differ by rounding, and engines by their precision.
+            # The head must mind neither.
+            return partial(read, layers.with_rounding_noise(self.layers, shard), shard % 5 > 1)
 
         torch.set_num_threads(1)
-        folder = self.path("views", include=_VIEW_FIELDS)
-        return build_bank(folder, self.recipe.cached_views, self.pairs(_BANK, BATCH_GROUPS), reader)
+        folder, kinds = self.path("views", include=_VIEW_FIELDS), len(self.recipe.view_recipes)
+        make = partial(self.pairs, _BANK, BATCH_GROUPS)
+        return build_bank(folder, self.recipe.cached_views, kinds, make, reader)
 
-    def fit_cached(self, bank: Pairs) -> None:
+    def fit_cached(self, banks: list[Pairs]) -> None:
         recipe = self.recipe
         optimiser = torch.optim.AdamW(
             self.monitor.parameters(), recipe.learning_rate, weight_decay=0.1, fused=True
         )
 
         def update(pairs: Pairs, step: int) -> Tensor:
-            loss = self.loss(
-                [pairs.views.to(self.device).float()], pairs, (step + 1) / recipe.cached_steps
-            )
+            readings = pairs.views.to(self.device, torch.float32)
+            if recipe.readout == "grid":
+                readings = readings.contiguous(memory_format=torch.channels_last)
+            loss = self.loss([readings], pairs, (step + 1) / recipe.cached_steps)
             descend(optimiser, loss)
             return loss
 
@@ -134,7 +164,8 @@ class MonitorTrainer:
             [optimiser],
             recipe.cached_steps,
             lambda steps: (
-                draw_batch(bank, recipe.cached_batch, self.rng(_DRAWS, s)) for s in steps
+                draw_batch(banks[s % len(banks)], recipe.cached_batch, self.rng(_DRAWS, s))
+                for s in steps
             ),
             update,
             self.path("head", exclude=_LIVE_FIELDS | _FINAL_FIELDS),
@@ -177,7 +208,9 @@ class MonitorTrainer:
             [optimiser],
             recipe.live_steps,
             lambda steps: generate(
-                self.pairs(_LIVE, ranks.share(recipe.live_batch // GROUP)),
+                lambda index: self.pairs(
+                    _LIVE, ranks.share(recipe.live_batch // GROUP), index // ranks.count(), index
+                ),
                 [*map(ranks.own_index, steps)],
             ),
             update,
@@ -191,7 +224,7 @@ class MonitorTrainer:
 
     @torch.no_grad()
     def describe(self, views: Tensor) -> Tensor:
-        return self.monitor.describe(self.read(views, self.layers))
+        return self.monitor.describe(self.read(views, self.layers))[0]
 
     def fit_retention(self) -> None:
         torch.set_num_threads(1)
@@ -219,16 +252,15 @@ class MonitorTrainer:
 
         def healthy(index: int) -> Image:
             rng = self.rng(_HEALTHY, index)
-            return Shot.take(
-                self.held_out[index % len(self.held_out)], self.recipe.views, rng
-            ).view([], rng)
+            views = self.recipe.view_recipes
+            return Shot.draw(self.held_out, views[index % len(views)], rng).view([], rng)
 
         views = generate(healthy, range(min(10 * len(self.held_out), 1000)))
         embeddings = self.monitor.judge(
             torch.cat([self.describe(torch.as_tensor(view)[None]) for view in views])
         ).embedding
-        s_deg = 1 - embeddings @ functional.normalize(self.monitor.prototype, dim=0)
-        return float(s_deg.quantile(1 - self.recipe.false_alarm_rate).clamp(1e-3, 1.9))
+        scores = s_deg(embeddings, self.monitor.prototype)
+        return float(scores.quantile(1 - self.recipe.false_alarm_rate).clamp(1e-3, 1.9))
 
     def weights(self, threshold: float) -> WeightFile:
         about = {
@@ -238,9 +270,14 @@ class MonitorTrainer:
             "images": len(self.pool) + len(self.held_out),
             "recipe": self.recipe.model_dump(),
         }
+        if self.teacher:
+            about["succeeds"] = [self.teacher.identity, *self.recipe.also_succeeds]
         tensors = dump_tensors(self.monitor)
         if self.recipe.form == "auxiliary":
-            tensors |= dump_tensors(nn.ModuleDict({"layers": self.layers}))
+            own = self.layers
+            if not self.recipe.live_steps:
+                own = layers.load_detector(self.detector, fuse=False).model[: self.monitor.depth]
+            tensors |= dump_tensors(nn.ModuleDict({"layers": own}))
         else:
             about["probe_depth"] = self.monitor.depth
             tensors["probe"] = layers.probe_response(self.layers).numpy()
