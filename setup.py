@@ -21,15 +21,21 @@ setup(
         ("share/degman_ros/config", glob("config/*")),
     ],
     install_requires=[
+        "av>=14.1",
         "cyclopts>=4",
         "filelock",
         "imagesize>=2",
         "jinja2>=3",
+        "lap>=0.5.12",
+        "mcap>=1.2",
+        "mcap-protobuf-support",
         "natsort",
         "numpy",
         "onnx",
         "opencv-python>=4.7",
         "openvino>=2025.0",
+        # Beside an older one, such as Ubuntu 22.04's, a new setuptools fails in colcon.
+        "packaging>=24.2",
         "pillow",
         "platformdirs",
         "polars>=1.20",
@@ -42,6 +48,7 @@ setup(
         "torch>=2.5",
         "tqdm",
         "ultralytics>=8.4.190,<8.5",
+        "zstandard",
     ],
     extras_require={
         "eval": [

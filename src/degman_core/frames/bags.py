@@ -1,95 +1,108 @@
 """ROS 1, sqlite3 and MCAP bags, read without ROS."""
 
+from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rosbags.highlevel import AnyReader, AnyReaderError
-from rosbags.typesys import Stores, get_typestore
-
+from degman_core.config import SourceSettings
 from degman_core.errors import DegmanError, DepthImageError, FrameError
-from degman_core.frames.frame import Frame, Image
-from degman_core.frames.source import Source, attempt, mean_rate
-
-_IMAGE_TYPES = {"sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage"}
-
-Decoder = Callable[[Any], Image]
-
-
-@contextmanager
-def _open(path: Path) -> Iterator[AnyReader]:
-    try:
-        # Bags from Humble hold no message definitions.
-        with AnyReader([path], default_typestore=get_typestore(Stores.ROS2_HUMBLE)) as reader:
-            yield reader
-    except DegmanError:
-        raise
-    except Exception as error:  # Each storage format and codec fails in its own way.
-        raise DegmanError(f"cannot read the bag {path}: {error}") from error
+from degman_core.frames.bag_files import open_bag_file
+from degman_core.frames.bag_layout import Parts
+from degman_core.frames.deserialise import deserialiser, type_name
+from degman_core.frames.frame import Frame, Motion
+from degman_core.frames.odometry import FRESH, ODOMETRY_TYPES, motion_of
+from degman_core.frames.source import Source, mean_rate
+from degman_core.frames.topics import CAMERA_TYPES, TopicDecoder, video_codec
 
 
-def _messages(reader: AnyReader, topic: str) -> Iterator[Any]:
-    return reader.messages([link for link in reader.connections if link.topic == topic])
-
-
-def _is_camera(reader: AnyReader, topic: str, decode: Decoder) -> bool:
-    for connection, _, raw in _messages(reader, topic):
+class Bag:
+    def __init__(self, path: Path, parts: Parts) -> None:
+        self._path, self._files = path, [*map(open_bag_file, parts)]
         try:
-            decode(reader.deserialize(raw, connection.msgtype))
-        except (FrameError, AnyReaderError) as error:
-            return not isinstance(error, DepthImageError)
-        return True
-    return False
+            indexes = [file.index for file in self._files]
+        except OSError as error:
+            raise DegmanError(f"cannot read the bag {path}: {error}") from error
+        self._types = {n: type_name(t) for file in self._files for n, t in file.topics.items()}
+        if not self._types:
+            raise DegmanError(f"cannot read the bag {path}: {self.damage() or 'it has no topics'}")
+        self._counts = sum((index.counts for index in indexes), Counter[str]())
+        times = [time / 1e9 for index in indexes for time in index.span or ()]
+        self._span = (min(times, default=0), max(times, default=0))
 
+    def damage(self) -> str:
+        return "; ".join(file.damage for file in self._files if file.damage)
 
-def _image_topics(reader: AnyReader) -> list[str]:
-    return sorted({link.topic for link in reader.connections if link.msgtype in _IMAGE_TYPES})
-
-
-def camera_topics(path: Path, decode: Decoder, silent: bool = False) -> list[str]:
-    """Image topics that hold frames, and not depth; with `silent`, also those that hold none."""
-    with _open(path) as reader:
+    def cameras(self, settings: SourceSettings, silent: bool = False) -> list[str]:
+        """Topics that hold frames, and not depth; with `silent`, also those that hold none."""
         return [
             topic
-            for topic in _image_topics(reader)
-            if _is_camera(reader, topic, decode) or (silent and not reader.topics[topic].msgcount)
+            for topic in self._topics(CAMERA_TYPES)
+            if (self._is_camera(topic, settings) if self._counts[topic] else silent)
         ]
 
-
-def bag_source(path: Path, topic: str | None, default_rate: float, decode: Decoder) -> Source:
-    if topic is None:
-        topics = camera_topics(path, decode)
+    def source(self, settings: SourceSettings) -> Source:
+        topics = [settings.topic] if settings.topic else self.cameras(settings)
         if not topics:
-            raise DegmanError(f"{path} has no camera topic")
+            raise DegmanError(f"{self._path} has no camera topic")
         if len(topics) > 1:
             raise DegmanError(
-                f"{path} has several camera topics; choose with --topic: {', '.join(topics)}"
+                f"{self._path} has several camera topics; choose with --topic: {', '.join(topics)}"
             )
-        topic = topics[0]
-    with _open(path) as reader:
-        known = {name.lstrip("/"): name for name in _image_topics(reader)}
-        if topic.lstrip("/") not in known:
-            raise DegmanError(
-                f"{path} has no image topic {topic}; it has: {', '.join(known.values()) or 'none'}"
-            )
-        topic = known[topic.lstrip("/")]
-        count = reader.topics[topic].msgcount
-        rate = mean_rate(count, reader.duration / 1e9, default_rate)
-        span = (reader.start_time / 1e9, reader.end_time / 1e9)
-    return Source(partial(_read, path, topic, decode), count, rate, span=span)
+        topic = self._named(topics[0], CAMERA_TYPES, "image")
+        odometry = settings.odometry and self._named(settings.odometry, ODOMETRY_TYPES, "odometry")
+        count = self._counts[topic]
+        rate = mean_rate(count, self._span[1] - self._span[0], settings.rate)
+        read = partial(self._read, topic, odometry, settings)
+        return Source(read, count, rate, span=self._span, damage=self.damage)
 
+    def _topics(self, types: tuple[str, ...]) -> list[str]:
+        return sorted(name for name, kind in self._types.items() if kind in types)
 
-def _read(path: Path, topic: str, decode: Decoder) -> Iterator[Frame]:
-    with _open(path) as reader:
-        for connection, recorded, raw in _messages(reader, topic):
+    def _named(self, name: str, types: tuple[str, ...], kind: str) -> str:
+        known = {topic.lstrip("/"): topic for topic in self._topics(types)}
+        if name.lstrip("/") not in known:
+            others = ", ".join(known.values()) or "none"
+            raise DegmanError(f"{self._path} has no {kind} topic {name}; it has: {others}")
+        return known[name.lstrip("/")]
+
+    def _messages(self, topic: str) -> Iterator[tuple[float, Callable[[], Any]]]:
+        """Each one's record time, and how to parse it."""
+        for file in self._files:
+            if topic in file.topics:
+                parse = deserialiser(file.topics[topic])
+                yield from ((time / 1e9, partial(parse, raw)) for _, time, raw in file.messages(topic))
+
+    def _is_camera(self, topic: str, settings: SourceSettings) -> bool:
+        for _, parse in self._messages(topic):
             try:
-                message: Any = reader.deserialize(raw, connection.msgtype)
-            except AnyReaderError as error:
-                yield Frame(recorded / 1e9, error=f"the message is damaged: {error}")
-                continue
-            stamp = message.header.stamp
-            header = (stamp.sec * 10**9 + stamp.nanosec, message.header.frame_id)
-            yield replace(attempt(recorded / 1e9, partial(decode, message)), header=header)
+                if not video_codec(message := parse()):
+                    TopicDecoder(topic, settings).picture(message)
+            except FrameError as error:
+                return not isinstance(error, DepthImageError)
+            break
+        return True
+
+    def _read(self, topic: str, odometry: str, settings: SourceSettings) -> Iterator[Frame]:
+        times, motions = list[float](), list[Motion]()
+        for time, parse in self._messages(odometry):
+            with suppress(FrameError):
+                motions.append(motion_of(parse()))
+                times.append(time)
+        for frame in self._frames(topic, TopicDecoder(topic, settings)):
+            latest = bisect_right(times, frame.stamp) - 1
+            fresh = latest >= 0 and frame.stamp - times[latest] <= FRESH
+            yield replace(frame, motion=motions[latest]) if fresh else frame
+
+    def _frames(self, topic: str, decoder: TopicDecoder) -> Iterator[Frame]:
+        for time, parse in self._messages(topic):
+            try:
+                yield from decoder.decode(parse(), time)
+            except FrameError as error:
+                decoder.lose_message()
+                yield Frame(time, error=str(error))
+        yield from decoder.flush()

@@ -14,7 +14,7 @@ class _Layout(NamedTuple):
     channels: int
     to_bgr: int | None
     sample_bytes: int = 1
-    # Planar YUV keeps its chroma in half as many rows again.
+    # Planar YUV keeps its chroma in further rows.
     rows_per_line: float = 1
 
 
@@ -43,7 +43,10 @@ _LAYOUTS = {
     **dict.fromkeys(("yuyv", "yuv422_yuy2"), _Layout(2, cv2.COLOR_YUV2BGR_YUY2)),
     "nv12": _Layout(1, cv2.COLOR_YUV2BGR_NV12, rows_per_line=1.5),
     "nv21": _Layout(1, cv2.COLOR_YUV2BGR_NV21, rows_per_line=1.5),
+    "nv24": _Layout(1, None, rows_per_line=3),
 }
+# BT.601 in video range, as OpenCV converts the other YUV layouts.
+_YUV_TO_BGR = np.array([[1.164, 2.018, 0, -276.9], [1.164, -0.391, -0.813, 135.5], [1.164, 0, 1.596, -222.9]])
 ENCODINGS = tuple(_LAYOUTS)
 _DEPTH_ENCODINGS = {"16uc1", "16sc1", "32fc1", "64fc1"}
 
@@ -57,6 +60,8 @@ def decode_image(message: Any, bit_depth: int = 16, encoding: str = "") -> Image
     try:
         if hasattr(message, "format"):
             return _decode_compressed(message, bit_depth, encoding)
+        if not hasattr(message, "step"):
+            raise FrameError(f"the video codec {message.encoding[:40]!r} is not H.264 or H.265")
         return _decode_raw(message, bit_depth, encoding or message.encoding)
     except cv2.error as error:
         raise FrameError(f"the frame does not fit its encoding: {error.err}") from error
@@ -89,14 +94,25 @@ def _decode_raw(message: Any, bit_depth: int, encoding: str) -> Image:
         raise FrameError(
             f"step is {step}, but a {encoding} row of {width} pixels takes {row_bytes} bytes"
         )
-    if layout.rows_per_line > 1 and height % 2:
+    if layout.rows_per_line % 1 and height % 2:
         raise FrameError(f"{encoding} needs an even height, not {height}")
     data = message_bytes(message)
+    # Some drivers give planar YUV the step of all its planes together.
+    step = width if rows > height and len(data) == width * rows else step
     if len(data) < step * rows:
         raise FrameError(f"the frame is truncated: {len(data)} of {step * rows} bytes")
-    pixels = np.ascontiguousarray(data[: step * rows].reshape(rows, step)[:, :row_bytes])
+    if len(data) > step * rows:
+        raise FrameError(
+            f"the frame has {len(data)} bytes, more than step x height ({step * rows}), so its "
+            "step, size or encoding is wrong"
+        )
+    if encoding.lower() == "nv24":
+        luma = data[: step * height].reshape(height, step, 1)
+        chroma = data[step * height :].reshape(height, step, 2)
+        return cv2.transform(np.dstack([luma[:, :width], chroma[:, :width]]), _YUV_TO_BGR)
+    pixels = np.ascontiguousarray(data.reshape(rows, step)[:, :row_bytes])
     if layout.sample_bytes == 2:
-        pixels = pixels.view(">u2" if message.is_bigendian else "<u2").astype(np.uint16, copy=False)
+        pixels = pixels.view(">u2" if getattr(message, "is_bigendian", 0) else "<u2").astype(np.uint16, copy=False)
     pixels = pixels.reshape(rows, width, layout.channels)
     if layout.to_bgr is not None:
         pixels = cv2.cvtColor(pixels, layout.to_bgr)
@@ -113,8 +129,9 @@ def _decode_compressed(message: Any, bit_depth: int, encoding: str) -> Image:
     _refuse_depth(encoding or original)
     flags = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
     pixels = decode_pixels(message_bytes(message).tobytes(), flags)
-    # Labels are often wrong about the channel count, so the decoded pixels decide.
-    mosaic = (encoding or original).lower()
+    # Labels are often wrong about the channel count, so the decoded pixels decide. A mosaic
+    # that was "compressed mono" has been made grey already.
+    mosaic = (encoding or original * ("compressed mono" not in codec)).lower()
     if pixels.ndim == 2:
         conversion = _LAYOUTS[
             mosaic if mosaic.startswith("bayer") and mosaic in _LAYOUTS else "mono8"

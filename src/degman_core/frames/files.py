@@ -1,5 +1,6 @@
 """Image files and folders of them."""
 
+import re
 from pathlib import Path
 
 import cv2
@@ -12,6 +13,7 @@ from degman_core.frames.frame import Image
 IMAGE_SUFFIXES = frozenset(
     {".bmp", ".jpeg", ".jpg", ".jp2", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"}
 )
+_FRACTION = re.compile(r"(?<=\d)\.(\d+)(?=\D*$)")
 
 
 def is_image_file(path: Path) -> bool:
@@ -28,15 +30,20 @@ def list_images(folder: Path, recursive: bool = False) -> list[Path]:
     paths = [path for path in folder.glob("**/*" if recursive else "*") if is_image_file(path)]
     if not paths:
         raise DegmanError(f"{folder} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))})")
-    return natsorted(paths, key=lambda path: (str(path.parent), _name_key(path)), alg=ns.IGNORECASE)
+    times = _are_times([found[1] for path in paths if (found := _FRACTION.search(path.stem))])
+
+    def key(path: Path) -> tuple[str, str]:
+        # Without padding, .1 would sort before .05.
+        name = _FRACTION.sub(lambda found: f".{found[1]:0<12}", path.stem) if times else path.stem
+        return str(path.parent), name + path.suffix
+
+    return natsorted(paths, key=key, alg=ns.IGNORECASE)
 
 
-def _name_key(path: Path) -> str:
-    """Names such as 1712.05.png are times in seconds: pad the fraction, or .1 sorts before .05."""
-    whole, _, fraction = path.stem.partition(".")
-    if whole.isdigit() and fraction.isdigit():
-        return f"{whole}.{fraction:0<12}"
-    return path.name
+def _are_times(fractions: list[str]) -> bool:
+    """Rather than counters, as in take1.9.png and take1.10.png."""
+    long = [digits for digits in fractions if len(digits) > 1]
+    return any(digits[0] == "0" for digits in long) or all(digits[-1] != "0" for digits in long)
 
 
 def read_image(path: Path, bit_depth: int = 16) -> Image:

@@ -1,7 +1,7 @@
 """What a frame is, and how large one may be."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,12 +20,30 @@ MAX_SIDE = 16384
 class Frame:
     """One frame of a source: a picture, or the reason why there is none."""
 
+    # When it arrived, or was recorded.
     stamp: float
     image: Image | None = None
+    # With an image too, the picture came out of a decoder that met an error.
     error: str | None = None
     name: str | None = None
     # A message's own stamp, in nanoseconds, and frame_id.
     header: tuple[int, str] | None = None
+    # There is no picture because a video topic has not yet sent its first key frame.
+    awaited: bool = False
+    # It comes from a video codec, which copies still parts from earlier frames.
+    predicted: bool = False
+    # By the latest odometry, if there is any that is fresh.
+    motion: "Motion | None" = None
+
+    def at(self, stamp: float) -> "Frame":
+        return replace(self, stamp=stamp)
+
+
+class Motion(NamedTuple):
+    """The vehicle's speed in m/s, and its rate of turn in rad/s."""
+
+    speed: float
+    turn: float
 
 
 def check_size(width: int, height: int) -> None:

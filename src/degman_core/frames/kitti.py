@@ -1,5 +1,6 @@
-"""KITTI raw drives in their native layout."""
+"""KITTI's raw, odometry, object and tracking layouts."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,46 +11,57 @@ from degman_core.errors import DegmanError
 from degman_core.frames.files import is_image_file, list_images
 from degman_core.frames.source import Source, file_source, mean_rate
 
-_LEFT_COLOUR_CAMERA = "image_02"
+_CAMERA = re.compile(r"image_0?([0-3])")
+_LEFT_COLOUR_CAMERA = "2"
 
 
-def is_kitti_camera(folder: Path) -> bool:
+def is_raw_camera(folder: Path) -> bool:
     # The lidar's and the IMU's folders have the same layout.
-    return (folder / "timestamps.txt").is_file() and any(map(is_image_file, folder.glob("data/*")))
+    return (folder / "timestamps.txt").is_file() and _has_images(folder / "data")
 
 
-def find_kitti_camera(path: Path, camera: str | None) -> Path | None:
-    """The camera's folder, from its data folder or anything up to the dataset's root."""
-    if path.name == "data" and is_kitti_camera(path.parent):
-        return path.parent
-    if is_kitti_camera(path):
-        return path
-    found = [
-        folder
-        for depth in range(3)
-        for folder in path.glob("*/" * depth + "image_0[0-3]")
-        if is_kitti_camera(folder)
-    ]
+def _has_images(folder: Path) -> bool:
+    return any(map(is_image_file, folder.glob("*")))
+
+
+def find_kitti_images(path: Path, camera: str | None) -> Path | None:
+    """A camera's folder of images, from anything up to the dataset's root."""
+    if is_raw_camera(path):
+        return path / "data"
+    below = (folder for depth in range(4) for folder in path.glob("*/" * depth + "image_*"))
+    found = sorted(folder for folder in (path, *below) if _CAMERA.fullmatch(folder.name))
     if not found:
         return None
-    drives = sorted({str(folder.parent) for folder in found})
+    _refuse_several(path, sorted({folder.parent for folder in found}))
+    cameras = {folder.name[-1]: folder for folder in found}
+    wanted = camera or (found[0].name if len(found) == 1 else _LEFT_COLOUR_CAMERA)
+    if wanted[-1] not in cameras or (camera and not _CAMERA.fullmatch(camera)):
+        names = ", ".join(folder.name for folder in found)
+        raise DegmanError(f"{found[0].parent} has no camera {wanted}; choose with --topic: {names}")
+    # The tracking set has a folder for each sequence, where a raw drive has `data`.
+    chosen = cameras[wanted[-1]]
+    folders = [chosen] if _has_images(chosen) else sorted(filter(_has_images, chosen.iterdir()))
+    _refuse_several(path, folders)
+    return folders[0] if folders else None
+
+
+def _refuse_several(path: Path, drives: list[Path]) -> None:
     if len(drives) > 1:
-        raise DegmanError(f"{path} holds several KITTI drives; choose one of: {', '.join(drives)}")
-    cameras = {folder.name: folder for folder in sorted(found)}
-    chosen = camera or (found[0].name if len(found) == 1 else _LEFT_COLOUR_CAMERA)
-    if chosen not in cameras:
-        raise DegmanError(f"{drives[0]} has no {chosen}; choose with --topic: {', '.join(cameras)}")
-    return cameras[chosen]
+        names = ", ".join(map(str, drives[:8])) + ", ..." * (len(drives) > 8)
+        raise DegmanError(f"{path} holds several KITTI drives; choose one of: {names}")
 
 
-def kitti_source(camera: Path, default_rate: float, bit_depth: int) -> Source:
-    paths = list_images(camera / "data")
-    listing = camera / "timestamps.txt"
+def folder_source(folder: Path, default_rate: float, bit_depth: int) -> Source:
+    """With KITTI's times if it lies in one of its layouts, and otherwise at the default rate."""
+    paths, folder = list_images(folder), folder.absolute()
+    raw = folder.name == "data" and is_raw_camera(folder.parent)
+    listing = folder.parent / ("timestamps.txt" if raw else "times.txt")
+    if not (raw or (_CAMERA.fullmatch(folder.name) and listing.is_file())):
+        stamps = [index / default_rate for index in range(len(paths))]
+        return file_source(paths, stamps, default_rate, bit_depth)
     try:
-        lines = [
-            line.strip() for line in listing.read_text("utf-8-sig").splitlines() if line.strip()
-        ]
-        times = np.array(lines, "datetime64[ns]").astype(np.int64) / 1e9
+        lines = [*filter(None, map(str.strip, listing.read_text("utf-8-sig").splitlines()))]
+        times = np.array(lines, "datetime64[ns]").astype(np.int64) / 1e9 if raw else lines
         # By file number, so that a missing picture does not shift the later ones.
         stamps = [float(times[int(path.stem)]) for path in paths]
     except (ValueError, IndexError) as error:
@@ -57,7 +69,8 @@ def kitti_source(camera: Path, default_rate: float, bit_depth: int) -> Source:
             f"{listing} does not give a time for each numbered image: {error}"
         ) from error
     rate = mean_rate(len(stamps), stamps[-1] - stamps[0], default_rate)
-    return replace(file_source(paths, stamps, rate, bit_depth), camera_info=_camera_info(camera))
+    info = _camera_info(folder.parent) if raw else None
+    return replace(file_source(paths, stamps, rate, bit_depth), camera_info=info)
 
 
 def _camera_info(camera: Path) -> dict[str, Any] | None:

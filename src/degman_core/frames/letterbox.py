@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from degman_core.frames.frame import Image
 
 STRIDE = 32
-PADDING = (114, 114, 114)
+_BARS = 114
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,12 @@ class Letterbox:
     def resize(self, image: Image) -> Image:
         return image if self.content == self.frame else cv2.resize(image, self.content)
 
-    def pad(self, content: Image) -> Image:
+    def pad(self, content: Image, value: int = _BARS) -> Image:
         left, top = self.offset
         right = self.padded[0] - self.content[0] - left
         bottom = self.padded[1] - self.content[1] - top
         return cv2.copyMakeBorder(
-            content, top, bottom, left, right, cv2.BORDER_CONSTANT, value=PADDING
+            content, top, bottom, left, right, cv2.BORDER_CONSTANT, value=(value,) * 3
         )
 
     def to_frame(self, xyxy: NDArray[Any]) -> NDArray[np.float32]:
