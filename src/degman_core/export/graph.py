@@ -6,22 +6,23 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from ultralytics.nn.modules import RTDETRDecoder
+from ultralytics.nn.modules import OBB, RTDETRDecoder
 
 from degman_core.errors import DegmanError
+from degman_core.frames.letterbox import STRIDE
 from degman_core.models import detector as layers
 from degman_core.models.enhancer import Enhancer
 from degman_core.models.monitor import Monitor
 from degman_core.models.tensors import as_input, cast
 from degman_core.models.weights import WeightFile
-from degman_core.runtime.spec import GraphSpec, ModelFiles
+from degman_core.runtime.spec import GraphSpec, ModelFiles, Variant
 
 DEFAULT_SIZE = 640
 _TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
 
 class Graph(nn.Module):
-    """Takes `spec.inputs` and gives `spec.outputs`. With an enhancer, the boxes are repaired."""
+    """Takes `spec.inputs` and gives `outputs`. With an enhancer, the boxes are repaired."""
 
     def __init__(
         self, spec: GraphSpec, detector: Any, monitor: Monitor | None, enhancer: Enhancer | None
@@ -30,8 +31,20 @@ class Graph(nn.Module):
         self.spec, self.detector, self.monitor, self.enhancer = spec, detector, monitor, enhancer
         self.eval().requires_grad_(False)
 
-    def variant(self, enhanced: bool) -> "Graph":
-        return self if enhanced else Graph(self.spec, self.detector, self.monitor, None)
+    def variant(self, variant: Variant) -> "Graph":
+        enhancer = self.enhancer if variant == Variant.ENHANCED else None
+        return Graph(self.spec.of(variant), self.detector, self.monitor, enhancer)
+
+    @property
+    def read_depth(self) -> int:
+        """How many of the detector's layers the monitor and the enhancer read."""
+        shared = self.monitor if self.monitor and self.monitor.layers is None else None
+        return max(part.depth if part else 0 for part in (shared, self.enhancer))
+
+    @property
+    def outputs(self) -> list[str]:
+        repaired = self.spec.layers("repaired") if self.enhancer is not None else []
+        return self.spec.outputs + self.spec.layers() + repaired
 
     def lower_to(self, precision: str) -> "Graph":
         """Convolutions take this precision. Statistics, heads on them and outputs stay in FP32."""
@@ -58,7 +71,13 @@ class Graph(nn.Module):
         if self.spec.head is not None:
             if stretched is not None:
                 image, features = layers.scale(stretched), []
-            outputs += self._detect(image, features)
+            features = self._layers(self.spec.stem, image, features)
+            stem = features[: self.spec.stem]
+            if self.enhancer is not None:
+                features = self.enhancer(image, self._layers(self.enhancer.depth, image, features))
+                features = self._layers(self.spec.stem, image, features)
+                stem += features[: self.spec.stem]
+            outputs += self._detect(image, features) + stem
         return tuple(outputs)
 
     def _layers(self, count: int, image: Tensor, done: Sequence[Tensor]) -> list[Tensor]:
@@ -67,31 +86,45 @@ class Graph(nn.Module):
 
     def _detect(self, image: Tensor, features: Sequence[Tensor]) -> list[Tensor]:
         head = self.detector.model[-1]
-        logit_penalty: Tensor | float = 0.0
-        if self.enhancer is not None:
-            logit_penalty = self.enhancer.logit_penalty
-            features = self.enhancer(image, self._layers(self.enhancer.depth, image, features))
+        # A backend that cuts the graph runs one head for both variants, and so applies this itself.
+        logit_penalty = self.spec.logit_penalty * (self.enhancer is not None and not self.spec.stem)
         levels = layers.layer_input(head, image, self._layers(-1, image, features))
         if isinstance(head, RTDETRDecoder):
             boxes, confidence, class_id = head([*map(cast, levels)])[0].split([4, 1, 1], 2)
             confidence = (confidence[..., 0].logit(1e-6) - logit_penalty).sigmoid()
             return [boxes, confidence, class_id[..., 0].int()]
+        logits = layers.run_branch(head, "cls_head", levels)
         if self.spec.sparse:
-            logits = [
-                branch(level)
-                for branch, level in zip(
-                    layers.head_branches(head)["cls_head"], levels, strict=True
-                )
-            ]
             best = torch.cat([level.amax(1).flatten(1) for level in logits], 1)
-            # Channels-last is how engines hold these maps, so handing them over costs no copy.
-            maps = [level.permute(0, 2, 3, 1) for level in (*levels, *logits)]
-            return [(best - logit_penalty).sigmoid(), *maps]
-        raw = head.forward_head(levels, **layers.head_branches(head))
+            return [(best - logit_penalty).sigmoid(), *levels, *logits]
         # Distances stay in strides and anchors are added later, so half precision costs no pixels.
-        boxes = cast(head.dfl(raw["boxes"]).transpose(1, 2))
-        best, class_id = raw["scores"].max(1)
-        return [boxes, (cast(best) - logit_penalty).sigmoid(), class_id.int()]
+        boxes = cast(head.dfl(_joined(layers.run_branch(head, "box_head", levels))))
+        if isinstance(head, OBB):
+            boxes = _upright(boxes, layers.angles(head, levels))
+        scores = cast(_joined(logits))
+        best = scores.amax(1, keepdim=True)
+        return [boxes.transpose(1, 2), (best[:, 0] - logit_penalty).sigmoid(), _where(scores, best)]
+
+
+def _joined(levels: list[Tensor]) -> Tensor:
+    return torch.cat([level.flatten(2) for level in levels], 2)
+
+
+def _where(scores: Tensor, best: Tensor) -> Tensor:
+    """An argmax. TensorRT makes TopK of the usual one, on which 10.3 has failed in INT8."""
+    last = int(scores.shape[1]) - 1
+    countdown = torch.arange(last, -1, -1.0, device=scores.device)[:, None]
+    return (last - ((scores == best).float() * countdown).amax(1)).int()
+
+
+def _upright(distances: Tensor, angle: Tensor) -> Tensor:
+    """The distances to the sides of the upright box that encloses a turned one."""
+    near, far = distances.chunk(2, 1)
+    (x, y), half = ((far - near) / 2).chunk(2, 1), (far + near) / 2
+    cos, sin = cast(angle).cos(), cast(angle).sin()
+    centre = torch.cat([x * cos - y * sin, x * sin + y * cos], 1)
+    reach = half * cos.abs() + torch.cat(half.chunk(2, 1)[::-1], 1) * sin.abs()
+    return torch.cat([reach - centre, reach + centre], 1)
 
 
 def assemble(files: ModelFiles) -> Graph:
@@ -111,11 +144,11 @@ def assemble(files: ModelFiles) -> Graph:
     spec = GraphSpec(
         monitor=index,
         enhancer=enhancer is not None,
+        logit_penalty=0.0 if enhancer is None else float(enhancer.logit_penalty),
         prototype=tuple(prototype),
-        **_describe(detector),
+        soiling=monitor is not None and monitor.soiling is not None,
+        **_describe(detector, files.size),
     )
-    if not files.detect:
-        spec = spec.model_copy(update={"head": None, "names": ()})
     return Graph(spec, detector, monitor, enhancer)
 
 
@@ -125,17 +158,26 @@ def _suits(weights: WeightFile, detector: Any) -> bool:
     )
 
 
-def _describe(detector: Any) -> dict[str, Any]:
+def _rounded_up(size: int, stride: int) -> int:
+    return size + -size % stride
+
+
+def _describe(detector: Any, size: int) -> dict[str, Any]:
     if detector is None:
-        return {"head": None, "names": (), "strides": (), "size": DEFAULT_SIZE}
+        return {
+            "head": None,
+            "names": (),
+            "strides": (),
+            "size": _rounded_up(size or DEFAULT_SIZE, STRIDE),
+        }
     head = detector.model[-1]
     queries = isinstance(head, RTDETRDecoder)
-    stride = max(int(detector.stride.max()), 32)
-    size = int(torch.tensor(detector.args.get("imgsz") or DEFAULT_SIZE).max())
+    stride = max(int(detector.stride.max()), STRIDE)
+    size = size or int(torch.tensor(detector.args.get("imgsz") or DEFAULT_SIZE).max())
     names = detector.names
     return {
         "head": "queries" if queries else "end-to-end" if head.end2end else "anchors",
         "names": tuple(str(names[class_id]) for class_id in range(len(names))),
         "strides": () if queries else tuple(int(value) for value in head.stride),
-        "size": size + -size % stride,
+        "size": _rounded_up(size, stride),
     }

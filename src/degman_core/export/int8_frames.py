@@ -11,7 +11,7 @@ from degman_core.degradations import degrade
 from degman_core.errors import DegmanError
 from degman_core.frames.frame import Image
 from degman_core.frames.letterbox import Letterbox
-from degman_core.frames.opening import list_cameras, open_source
+from degman_core.frames.opening import list_cameras
 
 _LEAST_FRAMES, _MOST_FRAMES = 8, 64
 # Frames are spread over no more than this many from each camera.
@@ -36,8 +36,8 @@ def held_out_pictures(data: Path, long_side: int) -> list[Image]:
 def _sample(data: Path, long_side: int) -> list[Image]:
     frames = []
     topics = list_cameras(data, SourceSettings())
-    for topic in topics:
-        images = islice(open_source(data, SourceSettings(topic=topic)).images(), _MOST_READ)
+    for open_camera in topics.values():
+        images = islice(open_camera(SourceSettings()).images(), _MOST_READ)
         frames += _spread(images, max(_MOST_FRAMES // len(topics), 2), long_side)
     if len(frames) < _LEAST_FRAMES:
         raise DegmanError(

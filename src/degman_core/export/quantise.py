@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from degman_core.runtime.openvino_core import CORE
-from degman_core.runtime.spec import Outputs
+from degman_core.runtime.spec import Tensors
 
 # The first opset whose scales can be in half precision.
 _HALF_SCALES_OPSET = 19
@@ -29,7 +29,7 @@ class Activity(NamedTuple):
     channel_means: NDArray[Any]
 
 
-def measure(model: onnx.ModelProto, feeds: Iterable[Outputs]) -> dict[str, Activity]:
+def measure(model: onnx.ModelProto, feeds: Iterable[Tensors]) -> dict[str, Activity]:
     """For each convolution of an FP32 graph that is to be quantised, by name."""
     convolutions = _quantisable(model)
     probe = onnx.ModelProto()
@@ -90,8 +90,8 @@ def quantise(
 def _quantise_convolution(
     node: onnx.NodeProto,
     activity: Activity,
-    constants: Outputs,
-    added: Outputs,
+    constants: Tensors,
+    added: Tensors,
     for_tensorrt: bool,
 ) -> Iterator[onnx.NodeProto]:
     """Points the node at quantised inputs, and yields the nodes that must come before it."""
@@ -137,7 +137,7 @@ def _rounding(source: str, name: str, **axis: Any) -> list[onnx.NodeProto]:
     ]
 
 
-def _constants(graph: onnx.GraphProto) -> Outputs:
+def _constants(graph: onnx.GraphProto) -> Tensors:
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     # The exporter stores equal tensors once.
     for node in graph.node:
@@ -147,7 +147,7 @@ def _constants(graph: onnx.GraphProto) -> Outputs:
 
 
 def _quantisable(model: onnx.ModelProto) -> list[onnx.NodeProto]:
-    constants, monitored = _constants(model.graph), {"embedding"}
+    constants, monitored = _constants(model.graph), {"embedding", "soiling"}
     for node in reversed(model.graph.node):
         # The monitor may ask for the size of a map that it does not read.
         if node.op_type != "Shape" and monitored.intersection(node.output):

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from ultralytics.nn.modules import C2f, Concat, Conv
+from ultralytics.nn.modules import OBB, C2f, Concat, Conv
 
 from degman_core.export.graph import Graph
 from degman_core.models.detector import head_branches, output_shapes
-from degman_core.runtime.spec import Outputs
+from degman_core.runtime.spec import Tensors
 
 
 class _Halves(nn.Module):
@@ -79,8 +79,7 @@ def _is_c2f(layer: Any) -> bool:
 
 def _joins_an_enlarged_map(graph: Graph, index: int) -> bool:
     """Whether the two layers before this one enlarge a map and join another, for it alone."""
-    read_depth = max(part.depth if part else 0 for part in (graph.monitor, graph.enhancer))
-    if index - 2 < read_depth or {index - 2, index - 1} & {*graph.detector.save}:
+    if index - 2 < graph.read_depth or {index - 2, index - 1} & {*graph.detector.save}:
         return False
     enlarge, join, block = graph.detector.model[index - 2 : index + 1]
     return (
@@ -91,9 +90,9 @@ def _joins_an_enlarged_map(graph: Graph, index: int) -> bool:
     )
 
 
-def box_branch_weights(graph: Graph) -> Outputs | None:
+def box_branch_weights(graph: Graph) -> Tensors | None:
     """Matrices for `runtime.sparse`, or None if the box branch is not of the usual form."""
-    if graph.spec.head in (None, "queries"):
+    if graph.spec.head in (None, "queries") or isinstance(graph.detector.model[-1], OBB):
         return None
     weights, branches = {}, head_branches(graph.detector.model[-1])["box_head"]
     for stride, branch in zip(graph.spec.strides, branches, strict=True):

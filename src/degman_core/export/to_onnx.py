@@ -14,7 +14,7 @@ def export_onnx(graph: Graph, path: Path) -> None:
     # A small frame traces as well as a large one, and half precision is slow on most CPUs.
     frame = np.zeros((2 * spec.stride, 3 * spec.stride, 3), np.uint8)
     inputs = spec.prepare(frame, 3 * spec.stride).inputs
-    axes = {name: {0: "batch"} for name in spec.inputs + spec.outputs}
+    axes = {name: {0: "batch"} for name in spec.inputs + graph.outputs}
     axes["letterboxed"] |= {1: "height", 2: "width"}
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
@@ -24,7 +24,7 @@ def export_onnx(graph: Graph, path: Path) -> None:
             tuple(torch.from_numpy(image)[None] for image in inputs),
             path,
             input_names=spec.inputs,
-            output_names=spec.outputs,
+            output_names=graph.outputs,
             dynamic_axes=axes,
             opset_version=17,
             dynamo=False,

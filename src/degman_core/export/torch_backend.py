@@ -1,6 +1,7 @@
 """The graph itself: the FP32 reference on a CPU, and the GPU path where TensorRT is absent."""
 
 import copy
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,14 +11,16 @@ from torch import Tensor
 from degman_core.export.graph import Graph
 from degman_core.models.tensors import torch_device
 from degman_core.runtime.accuracy import record_reference
-from degman_core.runtime.spec import Inputs, Outputs, Size, unbatched
+from degman_core.runtime.spec import Inputs, Outputs, Size, Tensors, Variant, typed, unbatched
 
 # Each holds its own activations on the GPU.
-_MAX_RECORDINGS = 16
+_MAX_RECORDINGS = 32
 _WARM_UP_RUNS = 3
 
 
 class TorchEngine:
+    staged, streams = False, 1
+
     def __init__(self, graph: Graph, device: str, precision: str = "fp32", batch: int = 1) -> None:
         self.spec, self.precision, self.batch = graph.spec, precision, batch
         self._device = torch_device(device)
@@ -28,32 +31,44 @@ class TorchEngine:
         if precision != "fp32":
             graph = copy.deepcopy(graph).lower_to(precision)
         graph = graph.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._variants = [graph.variant(enhanced) for enhanced in (False, True)]
-        self._steady: set[tuple[bool, Size]] = set()
-        self._recordings: dict[tuple[bool, Size, int], _Recording] = {}
-        self._reference: Outputs | None = None
+        self._variants = {variant: graph.variant(variant) for variant in self.spec.variants}
+        self._steady: set[Size] = set()
+        self._recordings: dict[tuple[Variant, Size, int], _Recording] = {}
+        # RT-DETR copies from the host in mid-run, which a CUDA graph cannot hold.
+        self._can_record = self._device.type == "cuda" and self.spec.head != "queries"
+        self._reference: Tensors | None = None
 
     @torch.inference_mode()
-    def run(self, frames: Sequence[Inputs], enhanced: bool, confidence: float) -> list[Outputs]:
-        inputs = [torch.from_numpy(np.stack(images)) for images in zip(*frames, strict=True)]
-        graph, size = self._variants[enhanced], (inputs[0].shape[2], inputs[0].shape[1])
-        key = (enhanced, size, len(frames))
-        room = len(self._recordings) < _MAX_RECORDINGS
-        if key not in self._recordings and key[:2] in self._steady and room:
-            self._recordings[key] = _Recording(graph, inputs, self._device)
-        if key in self._recordings:
-            values = self._recordings[key].replay(inputs)
-        else:
-            values = [value.cpu() for value in graph(*(x.to(self._device) for x in inputs))]
+    def run(self, frames: Sequence[Inputs], variant: Variant, confidence: float) -> list[Outputs]:
+        variant = self.spec.graph_of(variant)
+        graph = self._variants[variant]
+        columns = [*zip(*frames, strict=True)][: len(graph.spec.inputs)]
+        inputs = [torch.from_numpy(np.stack(images)) for images in columns]
+        key = (variant, (inputs[0].shape[2], inputs[0].shape[1]), len(frames))
+        # cuDNN would round FP32 convolutions to TF32.
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            if key not in self._recordings and key[1] in self._steady:
+                self._record(key, graph, inputs)
+            if key in self._recordings:
+                values = self._recordings[key].replay(inputs)
+            else:
+                values = [value.cpu() for value in graph(*(x.to(self._device) for x in inputs))]
         arrays = (value.numpy() for value in values)
-        return unbatched(dict(zip(self.spec.outputs, arrays, strict=True)))
+        return [*map(typed, unbatched(dict(zip(graph.spec.outputs, arrays, strict=True))))]
 
-    def tune(self, size: Size, enhanced: bool, wait: bool) -> None:
-        # RT-DETR copies from the host in mid-run, which a CUDA graph cannot hold.
-        if self._device.type == "cuda" and self.spec.head != "queries":
-            self._steady.add((enhanced, size))
+    def tune(self, size: Size, wait: bool) -> None:
+        self._steady.add(size)
 
-    def reference(self) -> Outputs:
+    def _record(self, key: tuple[Variant, Size, int], graph: Graph, inputs: list[Tensor]) -> None:
+        if not self._can_record or len(self._recordings) >= _MAX_RECORDINGS:
+            return
+        try:
+            self._recordings[key] = _Recording(graph, inputs, self._device)
+        except RuntimeError as error:
+            self._can_record = False
+            logging.getLogger(__name__).warning("Going on without CUDA graphs: %s", error)
+
+    def reference(self) -> Tensors:
         if self._reference is None:
             self._reference = record_reference(TorchEngine(copy.deepcopy(self._fp32), "cpu"))
         return self._reference

@@ -4,19 +4,23 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
-from degman_core.assets import stadium_picture, street_picture
+from degman_core.assets import photograph
 from degman_core.errors import InferenceError
 from degman_core.frames.frame import Image
 from degman_core.frames.letterbox import cover
+from degman_core.manifold import s_deg
 from degman_core.results import Detections
 from degman_core.runtime.boxes import candidates
-from degman_core.runtime.spec import Engine, GraphSpec, Inputs, Outputs, Size
+from degman_core.runtime.spec import Engine, GraphSpec, Inputs, Outputs, Size, Tensors, Variant, named
 
 # Runs one variant of a graph on some frames, with boxes above this confidence.
 Run = Callable[..., list[Outputs]]
 
+_COMPARED = ("embedding", "retention", "soiling")
+_PHOTOGRAPHS = ("bus.jpg", "zidane.jpg")
 # How many pictures `known_pictures` gives.
 KNOWN = 5
 # Boxes are compared before NMS, whose choices rounding can tip. The best few must each have a
@@ -35,18 +39,26 @@ class Deviation(NamedTuple):
     mean_s_deg: float
     worst_embedding: float
     worst_retention: float
+    # Mean difference over the map, in the worst picture.
+    soiling: float
     # Mean difference between the best confidences, in the worst picture.
     confidence: float
     lost_boxes: float
 
 
-_FLOAT_LIMITS = Deviation(0.03, 0.01, 0.1, 0.05, 0.05, 0.1)
+_FLOAT_LIMITS = Deviation(0.03, 0.01, 0.1, 0.05, 0.05, 0.05, 0.1)
 _INT8_LIMITS = _FLOAT_LIMITS._replace(confidence=0.12)
 
 
-def known_pictures(size: Size) -> list[Image]:
+def photographs() -> Tensors:
+    """The files' bytes. A reference holds them, so that it can be checked without Ultralytics."""
+    return {name: np.fromfile(photograph(name), np.uint8) for name in _PHOTOGRAPHS}
+
+
+def known_pictures(size: Size, reference: Tensors) -> list[Image]:
     """Stripes that drive activations to their extremes, then clean, hazy and noisy views."""
-    street, stadium = cover(street_picture()[200:1000], size), cover(stadium_picture(), size)
+    street, stadium = (np.asarray(cv2.imdecode(reference[n], cv2.IMREAD_COLOR)) for n in _PHOTOGRAPHS)
+    street, stadium = cover(street[200:1000], size), cover(stadium, size)
     noise = np.random.default_rng(0).integers(-40, 41, street.shape)
     y, x = np.indices(size[::-1])
     stripes = np.dstack([x // 2 % 2, (x // 2 + y // 64) % 2, (x // 2 + x // 64) % 2]) * 255
@@ -58,7 +70,7 @@ def usual_size(spec: GraphSpec) -> Size:
     return spec.letterbox((1280, 720)).padded
 
 
-def observe(spec: GraphSpec, run: Run, pictures: Iterable[Image], batch: int = 1) -> list[Outputs]:
+def observe(spec: GraphSpec, run: Run, pictures: Iterable[Image], batch: int = 1) -> list[Tensors]:
     """The little that is compared of each picture's outputs."""
     prepared = [spec.prepare(picture, max(picture.shape[:2])) for picture in pictures]
     observations = []
@@ -67,8 +79,9 @@ def observe(spec: GraphSpec, run: Run, pictures: Iterable[Image], batch: int = 1
         frames: list[Inputs] = [picture.inputs for picture in chunk]
         for picture, outputs in zip(chunk, run(frames, confidence=0.0), strict=True):
             best = candidates(outputs, spec, picture.letterbox.padded, 0.0, _BEST_MANY)
-            kept = {name: outputs[name] for name in ("embedding", "retention") if name in outputs}
-            finite = all(np.isfinite(values).all() for values in outputs.values())
+            tensors = named(outputs)
+            kept = {name: tensors[name] for name in _COMPARED if name in tensors}
+            finite = all(np.isfinite(values).all() for values in tensors.values())
             boxes = {"xyxy": best.xyxy, "confidence": best.confidence, "class_id": best.class_id}
             everything = kept | boxes | {"finite": np.array(finite)}
             observations.append(
@@ -77,40 +90,41 @@ def observe(spec: GraphSpec, run: Run, pictures: Iterable[Image], batch: int = 1
     return observations
 
 
-def observe_known(engine: Engine, enhanced: bool) -> list[Outputs]:
-    pictures = known_pictures(usual_size(engine.spec))
-    return observe(engine.spec, partial(engine.run, enhanced=enhanced), pictures, engine.batch)
+def _observe_known(engine: Engine, variant: Variant, reference: Tensors) -> list[Tensors]:
+    pictures = known_pictures(usual_size(engine.spec), reference)
+    run = partial(engine.run, variant=variant)
+    return observe(engine.spec.of(variant), run, pictures, engine.batch)
 
 
-def record_reference(engine: Engine) -> Outputs:
-    return {
-        f"{enhanced}/{index}/{name}": value
-        for enhanced in engine.spec.variants
-        for index, observation in enumerate(observe_known(engine, enhanced))
+def record_reference(engine: Engine) -> Tensors:
+    files = photographs()
+    return files | {
+        f"{variant}/{index}/{name}": value
+        for variant in engine.spec.variants
+        for index, observation in enumerate(_observe_known(engine, variant, files))
         for name, value in observation.items()
     }
 
 
-def recorded(reference: Outputs, enhanced: bool) -> list[Outputs]:
-    observations: dict[int, Outputs] = {}
-    for key, value in reference.items():
-        variant, index, name = key.split("/")
-        if variant == str(enhanced):
-            observations.setdefault(int(index), {})[name] = value
-    return [observations[index] for index in sorted(observations)]
+def recorded(reference: Tensors, variant: Variant) -> list[Tensors]:
+    prefixes = [f"{variant}/{index}/" for index in range(KNOWN)]
+    return [
+        {key.removeprefix(start): value for key, value in reference.items() if key.startswith(start)}
+        for start in prefixes
+    ]
 
 
 def self_test(engine: Engine) -> None:
     """Raise unless the engine agrees with the FP32 reference on the known pictures."""
     reference = engine.reference()
-    for enhanced in engine.spec.variants:
-        found, expected = observe_known(engine, enhanced), recorded(reference, enhanced)
-        if problem := disagreement(found, expected, engine.spec, engine.precision):
+    for variant in engine.spec.variants:
+        found, expected = _observe_known(engine, variant, reference), recorded(reference, variant)
+        if problem := disagreement(found, expected, engine.spec.of(variant), engine.precision):
             raise InferenceError(f"self-test: {engine.description} {problem}")
 
 
 def disagreement(
-    found: Sequence[Outputs], expected: Sequence[Outputs], spec: GraphSpec, precision: str
+    found: Sequence[Tensors], expected: Sequence[Tensors], spec: GraphSpec, precision: str
 ) -> str | None:
     if not all(observation["finite"].all() for observation in found):
         return "gives NaN or infinity"
@@ -125,27 +139,31 @@ def disagreement(
     return f"is off the FP32 reference: {', '.join(excesses)}" if excesses else None
 
 
-def deviation(found: Sequence[Outputs], expected: Sequence[Outputs], spec: GraphSpec) -> Deviation:
+def deviation(found: Sequence[Tensors], expected: Sequence[Tensors], spec: GraphSpec) -> Deviation:
     """Of observations that begin with those of `known_pictures`."""
     pairs = list(zip(found, expected, strict=True))
     monitor, boxes = [0.0] * 4, [0.0] * 2
+    maps = [abs(a["soiling"] - b["soiling"]).mean() for a, b in pairs if spec.soiling]
     if spec.monitor is not None:
         moved, retention = (
             np.array([ours[name] - theirs[name] for ours, theirs in pairs])
             for name in ("embedding", "retention")
         )
-        scores = 1 - np.array([theirs["embedding"] for theirs in expected]) @ spec.prototype
-        s_deg = moved @ spec.prototype / np.maximum(scores / _PLAINLY_DEGRADED, 1)
+        scores, reference = (
+            s_deg(np.array([side["embedding"] for side in sides]), np.array(spec.prototype))
+            for sides in (found, expected)
+        )
+        error = (scores - reference) / np.maximum(reference / _PLAINLY_DEGRADED, 1)
         distance = np.linalg.norm(moved, axis=1)
-        monitor = [abs(s_deg).max(), abs(s_deg.mean()), distance.max(), abs(retention).max()]
+        monitor = [abs(error).max(), abs(error.mean()), distance.max(), abs(retention).max()]
     if spec.head is not None:
         # Boxes on the stripes mean nothing.
         confidences, lost = zip(*(_compare_boxes(*pair) for pair in pairs[1:]), strict=True)
         boxes = [max(confidences), float(np.mean(lost))]
-    return Deviation(*map(float, monitor + boxes))
+    return Deviation(*map(float, [*monitor, max(maps, default=0), *boxes]))
 
 
-def _compare_boxes(ours: Outputs, theirs: Outputs) -> tuple[float, float]:
+def _compare_boxes(ours: Tensors, theirs: Tensors) -> tuple[float, float]:
     sides = [Detections(o["xyxy"], o["confidence"], o["class_id"]) for o in (ours, theirs)]
     # Sorted confidences also show duplicates, which every box having a partner would not.
     ranked = [np.pad(side.confidence, (0, _BEST_FEW))[:_BEST_FEW] for side in sides]

@@ -1,5 +1,6 @@
 """A graph's raw outputs to detections in the frame's pixels."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -33,9 +34,8 @@ def candidates(
         return Detections.empty()
     passing = np.flatnonzero(outputs["confidence"] > confidence)
     passing = passing[np.argsort(-outputs["confidence"][passing], kind="stable")[:limit]]
-    scores, class_id, boxes = (
-        outputs[name][passing] for name in ("confidence", "class_id", "boxes")
-    )
+    scores, boxes = outputs["confidence"][passing], outputs["boxes"][passing]
+    class_id = outputs["class_id"][passing]
     if spec.head == "queries":
         centres, reach = boxes[:, :2] * spec.size, np.tile(boxes[:, 2:], 2) * spec.size / 2
     else:
@@ -46,9 +46,16 @@ def candidates(
 
 
 def decode_boxes(
-    outputs: Outputs, spec: GraphSpec, letterbox: Letterbox, confidence: float, iou: float
+    outputs: Outputs,
+    spec: GraphSpec,
+    letterbox: Letterbox,
+    confidence: float,
+    iou: float,
+    classes: Sequence[int] = (),
 ) -> Detections:
     found = candidates(outputs, spec, letterbox.padded, confidence, _MAX_CANDIDATES)
+    if classes:
+        found = found.select(np.isin(found.class_id, classes))
     keep = np.arange(len(found))
     if spec.head == "anchors" and len(found):
         rectangles = np.hstack([found.xyxy[:, :2], found.xyxy[:, 2:] - found.xyxy[:, :2]])

@@ -3,8 +3,11 @@
 import importlib.metadata
 import json
 import logging
+import os
+import shutil
+import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,6 +20,8 @@ logger = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).parent.parent
 _MANIFEST = "manifest.json"
+# Beyond this size, entries that have gone unused for that long are dropped, the oldest first.
+_MOST_BYTES, _UNUSED_SECONDS = 2 << 30, 7 * 86_400
 
 
 @cache
@@ -41,6 +46,8 @@ def ensure(
     """The entry, which `make` fills first unless it is whole and `usable`."""
     # A whole entry takes no lock, so a read-only cache works.
     if is_whole(folder) and usable(folder):
+        with suppress(OSError):
+            os.utime(folder)
         return folder
     try:
         lock = _locked(folder)
@@ -50,7 +57,24 @@ def ensure(
     with lock:
         if not (is_whole(folder) and usable(folder)):
             _fill(folder, make)
+            prune()
     return folder
+
+
+def prune() -> None:
+    # Another process may be pruning too, and the cache may be read-only.
+    with suppress(OSError):
+        entries = [file.parent for file in cache_folder().glob(f"*/*/{_MANIFEST}")]
+        total = 0
+        for used, entry in sorted(((path.stat().st_mtime, path) for path in entries), reverse=True):
+            total += sum(path.stat().st_size for path in _contents(entry))
+            if total > _MOST_BYTES and time.time() - used > _UNUSED_SECONDS:
+                shutil.rmtree(entry)
+
+
+def checksums(folder: Path) -> dict[str, str]:
+    """Of a whole entry's files, as they were recorded."""
+    return json.loads((folder / _MANIFEST).read_bytes())
 
 
 def _locked(folder: Path) -> AbstractContextManager[object]:
@@ -71,7 +95,7 @@ def _stopgap(reason: str) -> TemporaryDirectory[str]:
 
 def is_whole(folder: Path) -> bool:
     try:
-        return bool(json.loads((folder / _MANIFEST).read_bytes()) == _checksums(folder))
+        return checksums(folder) == _measured(folder)
     except (OSError, ValueError):
         return False
 
@@ -82,14 +106,14 @@ def _fill(folder: Path, make: Callable[[Path], None]) -> None:
         leftover.unlink()
     make(folder)
     # The manifest comes last and at once: an entry without one does not count.
-    checksums = json.dumps(_checksums(folder))
+    manifest = json.dumps(_measured(folder))
     with atomic_write(folder / _MANIFEST) as scratch:
-        scratch.write_text(checksums, "utf-8")
+        scratch.write_text(manifest, "utf-8")
 
 
 def _contents(folder: Path) -> list[Path]:
     return [path for path in folder.glob("[!.]*") if path.name != _MANIFEST]
 
 
-def _checksums(folder: Path) -> dict[str, str]:
+def _measured(folder: Path) -> dict[str, str]:
     return {path.name: digest(path.read_bytes()) for path in _contents(folder)}

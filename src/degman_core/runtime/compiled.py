@@ -2,6 +2,7 @@
 
 import json
 import logging
+import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
@@ -22,30 +23,29 @@ from degman_core.runtime.accuracy import (
     recorded,
     usual_size,
 )
-from degman_core.runtime.graph_cache import BOX_BRANCH, REFERENCE, ExportedGraph
-from degman_core.runtime.sparse import SparseBoxes
-from degman_core.runtime.spec import GraphSpec, Inputs, Outputs, Size, unbatched
+from degman_core.runtime.graph_cache import REFERENCE, ExportedGraph
+from degman_core.runtime.spec import GraphSpec, Inputs, Outputs, Size, Tensors, Variant
 
 logger = logging.getLogger(__name__)
 
-# Takes frames of one size, and gives the graph's outputs with a batch axis.
-Runner = Callable[[Sequence[Inputs]], Outputs]
+# As `Engine.run`.
+Runner = Callable[[Sequence[Inputs], Variant, float], list[Outputs]]
+# A built engine's files, by name.
+Blobs = dict[str, bytes]
 
 # Each holds about 60 MB.
 _MAX_TUNED = 12
-_ENGINE, _VERDICT = "engine.bin", "verdict.json"
+_VERDICT = "verdict.json"
 
 
 class Plan(NamedTuple):
-    enhanced: bool
     # None takes any size.
     size: Size | None
     precision: str
     batch: int
 
     def __str__(self) -> str:
-        size = "any size" if self.size is None else "{}x{}".format(*self.size)
-        return size + " with the enhancer" * self.enhanced
+        return "any size" if self.size is None else "{}x{}".format(*self.size)
 
 
 class Backend(Protocol):
@@ -55,10 +55,13 @@ class Backend(Protocol):
     identity: str
     # Whether a build is light enough to run beside a live camera.
     builds_live: bool
+    # As in `Engine`.
+    streams: int
+    staged: bool
 
-    def build(self, onnx: Path, spec: GraphSpec, plan: Plan) -> bytes: ...
+    def build(self, graph: ExportedGraph, plan: Plan) -> Blobs: ...
 
-    def load(self, engine: bytes, spec: GraphSpec, plan: Plan) -> Runner: ...
+    def load(self, blobs: Blobs, spec: GraphSpec, plan: Plan) -> Runner: ...
 
 
 class AccuracyCheck(NamedTuple):
@@ -83,50 +86,40 @@ class CompiledEngine:
         self.graph, self.spec, self.precision, self.batch = graph, graph.spec, precision, batch
         self.description = f"{backend.description} in {precision.upper()}"
         self.device, self._backend, self._check = backend.device, backend, check
-        self._sparse = None
-        if self.spec.sparse:
-            self._sparse = SparseBoxes(graph.tensors(BOX_BRANCH), self.spec.strides)
-        self._general: dict[bool, Runner] = {}
-        self._tuned: dict[tuple[bool, Size], Future[Runner | None]] = {}
-        self._tuner = ThreadPoolExecutor(1, "degman-tune")
+        self.streams, self.staged = backend.streams, backend.staged
+        self._general: Runner | None = None
+        self._tuned: dict[Size, Future[Runner | None]] = {}
+        self._tuner, self._lock = ThreadPoolExecutor(1, "degman-tune"), threading.Lock()
 
-    def build(self, size: Size | None, retry_refused: bool = True) -> list[Deviation]:
-        """Have each variant's engine in the cache, or raise. Returns how far they are off."""
-        plans = [self._plan(enhanced, size) for enhanced in self.spec.variants]
-        usable = (lambda folder: (folder / _ENGINE).exists()) if retry_refused else bool
-        return [self._accepted(plan, usable)[1] for plan in plans]
+    def build(self, size: Size | None, retry_refused: bool = True) -> Deviation:
+        """Have the engine in the cache, or raise. Returns how far it is off."""
+        usable = (lambda folder: any(folder.glob("*.bin"))) if retry_refused else bool
+        return self._accepted(self._plan(size), usable)[1]
 
-    def run(self, frames: Sequence[Inputs], enhanced: bool, confidence: float) -> list[Outputs]:
+    def run(self, frames: Sequence[Inputs], variant: Variant, confidence: float) -> list[Outputs]:
         height, width = frames[0][0].shape[:2]
-        tuned = self._tuned.get((enhanced, (width, height)))
+        tuned = self._tuned.get((width, height))
         runner = tuned.result() if tuned is not None and tuned.done() else None
         if runner is None:
-            if enhanced not in self._general:
-                self._general[enhanced] = self._load(self._plan(enhanced, None))
-            runner = self._general[enhanced]
-        return self._run(runner, frames, confidence)
+            with self._lock:
+                runner = self._general = self._general or self._load(self._plan(None))
+        return runner(frames, variant, confidence)
 
-    def tune(self, size: Size, enhanced: bool, wait: bool) -> None:
-        key = (enhanced, size)
-        if key not in self._tuned and len(self._tuned) < _MAX_TUNED:
-            self._tuned[key] = self._tuner.submit(self._load_tuned, self._plan(enhanced, size))
-        if wait and key in self._tuned:
-            self._tuned[key].result()
+    def tune(self, size: Size, wait: bool) -> None:
+        with self._lock:
+            if size not in self._tuned and len(self._tuned) < _MAX_TUNED:
+                self._tuned[size] = self._tuner.submit(self._load_tuned, self._plan(size))
+        if wait and size in self._tuned:
+            self._tuned[size].result()
 
-    def reference(self) -> Outputs:
+    def reference(self) -> Tensors:
         return self.graph.tensors(REFERENCE)
 
-    def _run(self, runner: Runner, frames: Sequence[Inputs], confidence: float) -> list[Outputs]:
-        outputs = unbatched(runner(frames))
-        if self._sparse is None:
-            return outputs
-        return [self._sparse.complete(frame, confidence) for frame in outputs]
-
-    def _plan(self, enhanced: bool, size: Size | None) -> Plan:
-        return Plan(enhanced, size, self.precision, self.batch)
+    def _plan(self, size: Size | None) -> Plan:
+        return Plan(size, self.precision, self.batch)
 
     def _folder(self, plan: Plan) -> Path:
-        return cache.entry_folder("engines", self.graph.folder.name, self._backend.identity, *plan)
+        return cache.entry_folder("engines", self.graph.identity, self._backend.identity, *plan)
 
     def _load_tuned(self, plan: Plan) -> Runner | None:
         try:
@@ -137,13 +130,13 @@ class CompiledEngine:
         return None
 
     def _load(self, plan: Plan) -> Runner:
-        engine = self._accepted(plan, bool)[0].read_bytes()
+        blobs = _read(self._accepted(plan, bool)[0])
         try:
-            return self._backend.load(engine, self.spec, plan)
+            return self._backend.load(blobs, self.spec, plan)
         except StaleEngineError:
             # Unless another process has replaced it meanwhile.
-            rebuilt, _ = self._accepted(plan, lambda old: (old / _ENGINE).read_bytes() != engine)
-            return self._backend.load(rebuilt.read_bytes(), self.spec, plan)
+            rebuilt, _ = self._accepted(plan, lambda folder: _read(folder) != blobs)
+            return self._backend.load(_read(rebuilt), self.spec, plan)
 
     def _accepted(self, plan: Plan, usable: Callable[[Path], bool]) -> tuple[Path, Deviation]:
         """A refusal is kept too, so that a start which falls back does not build each time."""
@@ -151,29 +144,41 @@ class CompiledEngine:
         verdict = json.loads((folder / _VERDICT).read_bytes())
         if verdict["problem"]:
             raise EngineError(f"{self.description} was refused: it {verdict['problem']}")
-        return folder / _ENGINE, Deviation(*verdict["deviation"])
+        return folder, Deviation(*verdict["deviation"])
 
     def _build(self, plan: Plan, folder: Path) -> None:
         logger.info("Building an engine, once: %s for %s", self.description, plan)
-        engine = self._backend.build(self.graph.onnx(plan.enhanced), self.spec, plan)
-        found, expected = self._observe(self._backend.load(engine, self.spec, plan), plan)
-        # The known pictures must also pass alone, as in a self-test.
-        problem = disagreement(found[:KNOWN], expected[:KNOWN], self.spec, self.precision)
-        problem = problem or disagreement(found, expected, self.spec, self.precision)
-        if problem is None:
-            (folder / _ENGINE).write_bytes(engine)
-        verdict = {"problem": problem, "deviation": deviation(found, expected, self.spec)}
+        blobs = self._backend.build(self.graph, plan)
+        runner, problem, deviations = self._backend.load(blobs, self.spec, plan), None, []
+        for variant in self.graph.variants:
+            spec = self.spec.of(variant)
+            found, expected = self._observe(runner, plan, variant)
+            # The known pictures must also pass alone, as in a self-test.
+            for end in (KNOWN, None):
+                problem = problem or disagreement(found[:end], expected[:end], spec, self.precision)
+            deviations.append(deviation(found, expected, spec))
+        for name, blob in blobs.items() if problem is None else ():
+            (folder / f"{name}.bin").write_bytes(blob)
+        verdict = {"problem": problem, "deviation": [*map(max, zip(*deviations, strict=True))]}
         (folder / _VERDICT).write_text(json.dumps(verdict), "utf-8")
 
-    def _observe(self, runner: Runner, plan: Plan) -> tuple[list[Outputs], list[Outputs]]:
-        size, own = plan.size or usual_size(self.spec), self._check.pictures
-        pictures, expected = known_pictures(size), []
-        if size == usual_size(self.spec):
-            expected = recorded(self.reference(), plan.enhanced)
+    def _observe(
+        self, runner: Runner, plan: Plan, variant: Variant
+    ) -> tuple[list[Tensors], list[Tensors]]:
+        size, own, spec = plan.size or usual_size(self.spec), self._check.pictures, self.spec
+        pictures, expected = known_pictures(size, reference := self.reference()), []
+        if size == usual_size(spec):
+            expected = recorded(reference, variant)
         pictures += [cover(picture, size) for picture in (own() if own else ())]
         if unrecorded := pictures[len(expected) :]:
-            fp32 = self._check.fp32()
-            run = partial(fp32.run, enhanced=plan.enhanced)
-            expected += observe(fp32.spec, run, unrecorded)
-        found = observe(self.spec, partial(self._run, runner), pictures, self.batch)
-        return found, expected
+            fp32 = partial(self._check.fp32().run, variant=variant)
+            expected += observe(spec.of(variant), fp32, unrecorded)
+
+        def run(frames: Sequence[Inputs], confidence: float) -> list[Outputs]:
+            return runner(frames, variant, confidence)
+
+        return observe(spec.of(variant), run, pictures, self.batch), expected
+
+
+def _read(folder: Path) -> Blobs:
+    return {path.stem: path.read_bytes() for path in folder.glob("*.bin")}

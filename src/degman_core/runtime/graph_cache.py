@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save
 
 from degman_core.runtime import cache
 from degman_core.runtime.accuracy import record_reference
-from degman_core.runtime.spec import GraphSpec, ModelFiles, Outputs
+from degman_core.runtime.spec import GraphSpec, ModelFiles, Tensors, Variant
 from degman_core.storage import digest, fingerprint
 
 logger = logging.getLogger(__name__)
@@ -26,31 +26,42 @@ class ExportedGraph:
     def spec(self) -> GraphSpec:
         return GraphSpec.model_validate_json((self.folder / SPEC).read_bytes())
 
-    def onnx(self, enhanced: bool) -> Path:
-        return self.folder / ("enhanced.onnx" if enhanced else "plain.onnx")
+    @cached_property
+    def identity(self) -> str:
+        """Of what engines are built from, so that an equal export keeps its engines."""
+        files = cache.checksums(self.folder)
+        return digest(*(files[name] for name in sorted(files) if name != REFERENCE))
 
-    def tensors(self, name: str) -> Outputs:
+    def onnx(self, variant: Variant) -> Path:
+        return self.folder / f"{variant}.onnx"
+
+    @property
+    def variants(self) -> list[Variant]:
+        """Those that it has a file for. A CPU's backend cuts the monitor out of the plain graph."""
+        return [variant for variant in self.spec.variants if self.onnx(variant).exists()]
+
+    def tensors(self, name: str) -> Tensors:
         return load_file(self.folder / name)
 
 
-def exported_graph(files: ModelFiles, precision: str, sparse: bool) -> ExportedGraph:
-    """With convolutions in fp32, fp16 or bf16. It is sparse only where the head allows."""
+def exported_graph(files: ModelFiles, precision: str, on_cpu: bool) -> ExportedGraph:
+    """With convolutions in fp32, fp16 or bf16. A CPU's is sparse, where the head allows."""
     folder = cache.entry_folder(
         "graphs",
         digest(files.detector.read_bytes()) if files.detector else None,
         *(weights and weights.identity for weights in (*files.monitors, files.enhancer)),
-        files.detect,
+        files.size,
         precision,
-        sparse,
+        on_cpu,
         cache.code_identity(),
     )
-    return ExportedGraph(cache.ensure(folder, partial(_export, files, precision, sparse)))
+    return ExportedGraph(cache.ensure(folder, partial(_export, files, precision, on_cpu)))
 
 
 def quantised_graph(files: ModelFiles, data: Path, for_tensorrt: bool) -> ExportedGraph:
     """In INT8, calibrated on this footage. For TensorRT the rest is in FP16."""
-    measured = exported_graph(files, "fp32", sparse=not for_tensorrt)
-    base = exported_graph(files, "fp16", sparse=False) if for_tensorrt else measured
+    measured = exported_graph(files, "fp32", on_cpu=not for_tensorrt)
+    base = exported_graph(files, "fp16", on_cpu=False) if for_tensorrt else measured
     folder = cache.entry_folder("graphs", base.folder.name, fingerprint(data))
     make = partial(_quantise, measured, base, data, for_tensorrt)
     return ExportedGraph(cache.ensure(folder, make))
@@ -72,13 +83,14 @@ def _quantise(
     logger.info("Calibrating INT8, once, on %d frames, half of them degraded copies", len(feeds))
     for path in (base.folder / SPEC, *base.folder.glob("*.safetensors")):
         shutil.copy(path, folder)
-    for enhanced in spec.variants:
-        activity = measure(onnx.load(measured.onnx(enhanced)), feeds)
-        model = quantise(onnx.load(base.onnx(enhanced)), activity, for_tensorrt)
-        onnx.save(model, ExportedGraph(folder).onnx(enhanced))
+    for variant in base.variants:
+        model = onnx.load(base.onnx(variant))
+        if variant != Variant.MONITOR:
+            model = quantise(model, measure(onnx.load(measured.onnx(variant)), feeds), for_tensorrt)
+        onnx.save(model, ExportedGraph(folder).onnx(variant))
 
 
-def _export(files: ModelFiles, precision: str, sparse: bool, folder: Path) -> None:
+def _export(files: ModelFiles, precision: str, on_cpu: bool, folder: Path) -> None:
     logger.info("Exporting the model, once, to %s", folder)
     from degman_core.export.graph import assemble
     from degman_core.export.streamline import box_branch_weights, streamline
@@ -88,11 +100,14 @@ def _export(files: ModelFiles, precision: str, sparse: bool, folder: Path) -> No
     graph = assemble(files)
     # Before any rewrite, so that the rewrites are checked too. (`save_file` makes private files.)
     (folder / REFERENCE).write_bytes(save(record_reference(TorchEngine(graph, "cpu"))))
-    if sparse and (box_branch := box_branch_weights(graph)):
+    if on_cpu and (box_branch := box_branch_weights(graph)):
         (folder / BOX_BRANCH).write_bytes(save(box_branch))
         graph.spec = graph.spec.model_copy(update={"sparse": True})
+    if on_cpu:
+        graph.spec = graph.spec.model_copy(update={"stem": graph.read_depth})
     streamline(graph)
     graph.lower_to(precision)
-    for enhanced in graph.spec.variants:
-        export_onnx(graph.variant(enhanced), ExportedGraph(folder).onnx(enhanced))
+    for variant in graph.spec.variants:
+        if not (on_cpu and variant == Variant.MONITOR):
+            export_onnx(graph.variant(variant), ExportedGraph(folder).onnx(variant))
     (folder / SPEC).write_text(graph.spec.model_dump_json(), "utf-8")

@@ -1,26 +1,35 @@
 """The CPU backend."""
 
 import io
+import threading
 from collections.abc import Sequence
-from pathlib import Path
+from functools import partial
+from typing import Any
 
+import numpy as np
 import openvino
+from numpy.typing import NDArray
 
 from degman_core.errors import EngineError, StaleEngineError
-from degman_core.runtime.compiled import Plan, Runner
+from degman_core.runtime.compiled import Blobs, Plan, Runner
+from degman_core.runtime.graph_cache import ExportedGraph
 from degman_core.runtime.openvino_core import CORE
-from degman_core.runtime.spec import GraphSpec, Inputs, Outputs
+from degman_core.runtime.openvino_stages import cut_stages
+from degman_core.runtime.sparse import Level, sparse_boxes
+from degman_core.runtime.spec import GraphSpec, Inputs, Outputs, Variant, typed
 
 _TYPES = {"fp32": openvino.Type.f32, "fp16": openvino.Type.f16, "bf16": openvino.Type.bf16}
+# Goes up when `cut_stages` gives other stages.
+_STAGES = 1
 
 
 class OpenVinoBackend:
     description = "OpenVINO on the CPU"
     device = "cpu"
-    builds_live = True
+    builds_live = staged = True
 
-    def __init__(self, threads: int = 0) -> None:
-        self._threads = threads
+    def __init__(self, threads: int = 0, streams: int = 1) -> None:
+        self._threads, self.streams = threads, streams
         name, self._abilities, own_type = (
             CORE.get_property("CPU", name)
             for name in (
@@ -29,7 +38,7 @@ class OpenVinoBackend:
                 "INFERENCE_PRECISION_HINT",
             )
         )
-        self.identity = f"OpenVINO {openvino.get_version()} {name} {self._abilities}"
+        self.identity = f"OpenVINO {openvino.get_version()} {name} {self._abilities} {_STAGES}"
         # OpenVINO's own default is the fastest type that this CPU has.
         self.fastest = next((name for name, kind in _TYPES.items() if kind == own_type), "fp32")
 
@@ -38,38 +47,120 @@ class OpenVinoBackend:
         if precision.upper() not in self._abilities:
             raise EngineError(f"this CPU has no {precision.upper()}; leave precision at 'auto'")
 
-    def build(self, onnx: Path, spec: GraphSpec, plan: Plan) -> bytes:
-        built = io.BytesIO()
+    def build(self, graph: ExportedGraph, plan: Plan) -> Blobs:
+        blobs = {}
         try:
-            model = CORE.read_model(onnx)
-            model.reshape(spec.input_shapes(plan.size, 1))
-            CORE.compile_model(model, "CPU", self._options(plan)).export_model(built)
+            for name, stage in cut_stages(graph, plan.size, self._type(plan)).items():
+                built = io.BytesIO()
+                CORE.compile_model(stage, "CPU", self._options(plan)).export_model(built)
+                blobs[name] = built.getvalue()
         except RuntimeError as error:
             raise EngineError(f"OpenVINO cannot build this graph: {error}") from error
-        return built.getvalue()
+        return blobs
 
-    def load(self, engine: bytes, spec: GraphSpec, plan: Plan) -> Runner:
+    def load(self, blobs: Blobs, spec: GraphSpec, plan: Plan) -> Runner:
         try:
-            model = CORE.import_model(io.BytesIO(engine), "CPU", self._options(plan))
+            stages = {
+                name: CORE.import_model(io.BytesIO(blob), "CPU", self._options(plan))
+                for name, blob in blobs.items()
+            }
         except RuntimeError as error:
             raise StaleEngineError(f"OpenVINO cannot load the engine: {error}") from error
-        request, names = model.create_infer_request(), spec.outputs
+        return _StagedRunner(stages, spec, self._type(plan) == openvino.Type.bf16).run
 
-        def run(frames: Sequence[Inputs]) -> Outputs:
-            (inputs,) = frames
-            batch = [image[None] for image in inputs]
-            values = request.infer(batch, share_inputs=True, share_outputs=True)
-            return dict(zip(names, values.values(), strict=True))
-
-        return run
+    def _type(self, plan: Plan) -> Any:
+        """In an INT8 graph, this is the type of what is not quantised."""
+        return _TYPES[self.fastest if plan.precision == "int8" else plan.precision]
 
     def _options(self, plan: Plan) -> dict[str, object]:
-        # In an INT8 graph, this is the type of what is not quantised.
-        kind = _TYPES[self.fastest if plan.precision == "int8" else plan.precision]
         return {
             "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_PRECISION_HINT": kind,
+            "NUM_STREAMS": str(self.streams),
+            "INFERENCE_PRECISION_HINT": self._type(plan),
             "INFERENCE_NUM_THREADS": self._threads,
-            # Processes that each take a few cores would all be pinned to the first ones.
-            "ENABLE_CPU_PINNING": not self._threads,
+            # Processes or streams that each take a few cores would all be pinned to the first ones.
+            "ENABLE_CPU_PINNING": not self._threads and self.streams == 1,
         }
+
+
+class _Stage:
+    def __init__(self, model: Any) -> None:
+        self._request = model.create_infer_request()
+        self._inputs = [port.any_name for port in model.inputs]
+        self._outputs = [next(iter(port.names), "") for port in model.outputs]
+
+    def __call__(self, tensors: dict[str, Any]) -> dict[str, Any]:
+        for index, name in enumerate(self._inputs):
+            self._request.set_input_tensor(index, tensors[name])
+        self._request.infer(share_outputs=True)
+        return dict(zip(self._outputs, self._request.output_tensors, strict=True))
+
+
+class _StagedRunner(threading.local):
+    """Each thread has requests, and so buffers, of its own."""
+
+    def __init__(self, models: dict[str, Any], spec: GraphSpec, is_bf16: bool) -> None:
+        self._stages = {name: _Stage(model) for name, model in models.items()}
+        self._spec, self._is_bf16 = spec, is_bf16
+        self._scores = spec.of(Variant.MONITOR).outputs
+        # The inputs of the last pass and its tensors, if it stopped after the monitor.
+        self._begun: tuple[Inputs | None, dict[str, Any]] = (None, {})
+
+    def run(self, frames: Sequence[Inputs], variant: Variant, confidence: float) -> list[Outputs]:
+        (inputs,), (begun, tensors) = frames, self._begun
+        self._begun = (None, {})
+        if inputs is not begun:
+            pairs = zip(self._spec.inputs, inputs, strict=False)
+            tensors = {name: _shared(image[None]) for name, image in pairs}
+            first = "stem" if variant == Variant.DETECTOR else "monitor"
+            tensors |= self._stages[first](self._fed(tensors)) if first in self._stages else {}
+        outputs = {name: tensors[name].data[0] for name in self._scores if name in tensors}
+        if variant == Variant.MONITOR:
+            self._begun = (inputs, tensors)
+        elif "detector" in self._stages:
+            outputs |= self._detect(tensors, variant == Variant.ENHANCED, confidence)
+        return [typed(outputs)]
+
+    def _fed(self, tensors: dict[str, Any]) -> dict[str, Any]:
+        """Where only scores are wanted, a detector that stretches its input gets a blank one."""
+        if len(tensors) < len(self._spec.inputs):
+            side = self._spec.size
+            tensors["stretched"] = _shared(np.zeros((1, side, side, 3), np.uint8))
+        return tensors
+
+    def _detect(self, tensors: dict[str, Any], enhanced: bool, least: float) -> dict[str, Any]:
+        if enhanced:
+            repaired = self._stages["enhancer"](tensors)
+            tensors |= {name.replace("repaired", "layer"): map for name, map in repaired.items()}
+        found = self._stages["detector"](tensors)
+        confidence = found["confidence"].data[0]
+        if enhanced:
+            odds = np.float32(np.exp(self._spec.logit_penalty))
+            confidence = confidence / (confidence + (1 - confidence) * odds)
+        if not self._spec.sparse:
+            arrays = {name: tensor.data[0] for name, tensor in found.items()}
+            return arrays | {"confidence": confidence}
+        levels = [
+            Level(
+                found[f"logits{stride}"].data[0],
+                self._widen,
+                partial(self._box_branch, stride, found[f"features{stride}"]),
+            )
+            for stride in self._spec.strides
+        ]
+        return sparse_boxes(levels, confidence, least)
+
+    def _box_branch(self, stride: int, features: Any, first: Any, second: Any) -> NDArray[Any]:
+        given = {"features": features, "first": _shared(first), "second": _shared(second)}
+        (bins,) = self._stages[f"boxes{stride}"](given).values()
+        return bins.data
+
+    def _widen(self, values: NDArray[Any]) -> NDArray[Any]:
+        # NumPy has no BF16, which is the upper half of an FP32.
+        if self._is_bf16:
+            return (values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        return values
+
+
+def _shared(array: NDArray[Any]) -> Any:
+    return openvino.Tensor(array, shared_memory=True)

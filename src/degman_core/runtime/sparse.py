@@ -3,69 +3,66 @@
 Over all anchors it is a fifth of YOLO11n's work on a CPU, and a frame needs one in fifty of them.
 """
 
-import threading
-from typing import Any
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import ThreadpoolController
 
-from degman_core.runtime.spec import Outputs
+from degman_core.runtime.spec import Tensors
 
-# Idle BLAS threads spin, and would take cores from the engine's next frame. The limit is the
-# whole process's, so one thread at a time sets and restores it.
-_BLAS, _BLAS_LOCK = ThreadpoolController().select(user_api="blas"), threading.Lock()
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 
-class SparseBoxes:
-    def __init__(self, weights: Outputs, strides: tuple[int, ...]) -> None:
-        self._weights, self._strides = weights, strides
+class Level(NamedTuple):
+    """The head's maps at one stride."""
 
-    def complete(self, outputs: Outputs, confidence: float) -> Outputs:
-        """Replace a sparse graph's maps with `boxes` and `class_id`."""
-        outputs, passing = dict(outputs), outputs["confidence"] > confidence
-        boxes, class_id = np.zeros((len(passing), 4), np.float32), np.zeros(len(passing), np.int32)
-        start = 0
-        with _BLAS_LOCK, _BLAS.limit(limits=1):
-            for stride in self._strides:
-                features, logits = outputs.pop(f"features{stride}"), outputs.pop(f"logits{stride}")
-                level = slice(start, start := start + logits.shape[0] * logits.shape[1])
-                # A maximum can swallow NaN, which must not pass for an empty road.
-                if not np.isfinite(logits[::4, ::4, 0]).all():
-                    boxes[level] = np.nan
-                elif (wanted := passing[level]).any():
-                    grid = wanted.reshape(logits.shape[:2])
-                    boxes[level][wanted] = self._distances(stride, features, grid)
-                    class_id[level][wanted] = logits[grid].argmax(1)
-        # No later, lower threshold may let through an anchor that has no box.
-        kept = outputs["confidence"] * passing
-        return outputs | {"boxes": boxes, "confidence": kept, "class_id": class_id}
+    # Rows x columns x classes, and how to make FP32 of a part of it.
+    logits: NDArray[Any]
+    widen: Callable[[NDArray[Any]], NDArray[Any]]
+    # The box branch. Each 3x3 convolution gets, for each of its places, the nine rows that it
+    # reads of the layer before; -1 is outside the map.
+    branch: Callable[[NDArray[Any], NDArray[Any]], NDArray[Any]]
 
-    def _distances(self, stride: int, features: NDArray[Any], wanted: NDArray[Any]) -> NDArray[Any]:
-        """Left, top, right and bottom of each wanted anchor's box, in strides."""
-        height, width = wanted.shape
-        # Each step reads rows of `values`; `rows` says which belongs to each place on the grid.
-        values = features.reshape(height * width, -1)
-        rows = np.full((height + 2, width + 2), -1)
-        rows[1:-1, 1:-1] = np.arange(len(values)).reshape(height, width)
-        offsets = (np.arange(3)[:, None] * (width + 2) + np.arange(3)).ravel()
-        for step, needed in enumerate((cv2.dilate(wanted.view(np.uint8), _NEIGHBOURS), wanted)):
-            y, x = needed.nonzero()
-            sources = rows.ravel()[(y * (width + 2) + x)[:, None] + offsets]
-            patches = values.take(sources, 0)
-            patches[sources < 0] = 0
-            half = 0.5 * self._layer(stride, step, patches.reshape(len(y), -1))
-            # SiLU, in a form that cannot overflow.
-            values = half + half * np.tanh(half)
-            rows[y + 1, x + 1] = np.arange(len(y))
-        bins = self._layer(stride, 2, values).reshape(len(values), 4, -1)
-        if bins.shape[2] == 1:
-            return bins[..., 0]
-        odds = np.exp(bins - bins.max(2, keepdims=True))
-        return odds @ np.arange(bins.shape[2], dtype=np.float32) / odds.sum(2)
 
-    def _layer(self, stride: int, step: int, values: NDArray[Any]) -> NDArray[Any]:
-        name = f"{stride}/{step}"
-        return values @ self._weights[f"{name}/kernel"] + self._weights[f"{name}/bias"]
+def sparse_boxes(levels: list[Level], confidence: NDArray[Any], least: float) -> Tensors:
+    passing, start = confidence > least, 0
+    boxes, class_id = np.zeros((len(passing), 4), np.float32), np.zeros(len(passing), np.int32)
+    for logits, widen, branch in levels:
+        anchors = slice(start, start := start + logits.shape[0] * logits.shape[1])
+        # A maximum can swallow NaN, which must not pass for an empty road.
+        if not np.isfinite(widen(logits[::4, ::4, 0])).all():
+            boxes[anchors] = np.nan
+        elif (wanted := passing[anchors]).any():
+            grid = wanted.reshape(logits.shape[:2])
+            boxes[anchors][wanted] = _distances(branch(*_sources(grid)))
+            class_id[anchors][wanted] = widen(logits[grid]).argmax(1)
+    # No later, lower threshold may let through an anchor that has no box.
+    return {"boxes": boxes, "confidence": confidence * passing, "class_id": class_id}
+
+
+@lru_cache(64)
+def _neighbourhoods(height: int, width: int) -> NDArray[np.int32]:
+    places = np.arange(height * width, dtype=np.int32).reshape(height, width)
+    padded = np.pad(places, 1, constant_values=-1)
+    return np.lib.stride_tricks.sliding_window_view(padded, (3, 3)).reshape(-1, 9)
+
+
+def _sources(wanted: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    around = _neighbourhoods(*wanted.shape)
+    needed = np.flatnonzero(cv2.dilate(wanted.view(np.uint8), _NEIGHBOURS))
+    # The last entry is for the places outside.
+    rows = np.full(wanted.size + 1, -1, np.int32)
+    rows[needed] = np.arange(len(needed))
+    return around[needed], rows[around[wanted.ravel()]]
+
+
+def _distances(bins: NDArray[Any]) -> NDArray[Any]:
+    """Left, top, right and bottom of each box, in strides."""
+    bins = bins.reshape(len(bins), 4, -1)
+    if bins.shape[2] == 1:
+        return bins[..., 0]
+    odds = np.exp(bins - bins.max(2, keepdims=True))
+    return odds @ np.arange(bins.shape[2], dtype=np.float32) / odds.sum(2)

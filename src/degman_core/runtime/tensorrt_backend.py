@@ -2,6 +2,8 @@
 
 import logging
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +11,9 @@ import tensorrt as trt
 
 from degman_core.errors import EngineError
 from degman_core.runtime import accuracy, cache
-from degman_core.runtime.compiled import Plan, Runner
-from degman_core.runtime.spec import GraphSpec
+from degman_core.runtime.compiled import Blobs, Plan, Runner
+from degman_core.runtime.graph_cache import ExportedGraph
+from degman_core.runtime.spec import GraphSpec, Inputs, Outputs, Variant, typed, unbatched
 from degman_core.runtime.tensorrt_runtime import TensorRtRunner, open_gpu
 from degman_core.storage import atomic_write, digest
 
@@ -22,10 +25,14 @@ _STRONGLY_TYPED_FROM, _ONLY_STRONGLY_TYPED_FROM = (10, 12), (11, 0)
 _FLAGS = {"fp16": ("FP16",), "bf16": ("BF16",), "int8": ("INT8", "FP16")}
 _ARITHMETIC = (
     "ACTIVATION",
+    "CONVOLUTION",
     "ELEMENTWISE",
     "MATRIX_MULTIPLY",
+    "NORMALIZATION",
     "POOLING",
     "REDUCE",
+    "RESIZE",
+    "SCALE",
     "SOFTMAX",
     "UNARY",
 )
@@ -51,7 +58,7 @@ _LOG = _Log()
 
 
 class TensorRtBackend:
-    builds_live = False
+    builds_live, staged, streams = False, False, 1
 
     def __init__(self, device: int) -> None:
         self._version = tuple(map(int, re.findall(r"\d+", trt.__version__)[:2]))
@@ -71,8 +78,25 @@ class TensorRtBackend:
         self.description = f"TensorRT {trt.__version__} on {self._gpu.name}"
         self.identity = f"{self.description} {self._gpu.compute_capability}"
 
-    def build(self, onnx: Path, spec: GraphSpec, plan: Plan) -> bytes:
+    def build(self, graph: ExportedGraph, plan: Plan) -> Blobs:
         logger.info("TensorRT takes minutes for this, and up to 20 on a Jetson")
+        return {
+            str(variant): self._build_variant(graph.onnx(variant), graph.spec.of(variant), plan)
+            for variant in graph.variants
+        }
+
+    def load(self, blobs: Blobs, spec: GraphSpec, plan: Plan) -> Runner:
+        runners = {
+            variant: TensorRtRunner(self._gpu, _LOG, blobs[variant], spec.of(variant), plan)
+            for variant in spec.variants
+        }
+
+        def run(frames: Sequence[Inputs], variant: Variant, _: float) -> list[Outputs]:
+            return [*map(typed, unbatched(runners[spec.graph_of(variant)](frames)))]
+
+        return run
+
+    def _build_variant(self, onnx: Path, spec: GraphSpec, plan: Plan) -> bytes:
         with self._gpu.current():
             if self._version >= _STRONGLY_TYPED_FROM:
                 try:
@@ -83,11 +107,11 @@ class TensorRtBackend:
                     logger.warning("%s. Trying with builder flags instead.", error)
             return self._build(onnx, spec, plan, strongly_typed=False)
 
-    def load(self, engine: bytes, spec: GraphSpec, plan: Plan) -> Runner:
-        return TensorRtRunner(self._gpu, _LOG, engine, spec, plan)
-
     def _build(self, onnx: Path, spec: GraphSpec, plan: Plan, strongly_typed: bool) -> bytes:
-        builder = trt.Builder(_LOG)
+        try:
+            builder = trt.Builder(_LOG)
+        except TypeError as error:  # How the bindings report a null pointer.
+            raise EngineError(f"TensorRT cannot start its builder: {_LOG.last_error}") from error
         config = builder.create_builder_config()
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, _WORKSPACE_BYTES)
         if plan.precision == "fp32":
@@ -123,7 +147,8 @@ class TensorRtBackend:
         raise EngineError(f"TensorRT cannot start a timing cache: {_LOG.last_error}")
 
     def _keep_timings(self, data: bytes) -> None:
-        with atomic_write(self._timings_file) as scratch:
+        # A read-only cache must not cost the engine that was just built.
+        with suppress(OSError), atomic_write(self._timings_file) as scratch:
             scratch.write_bytes(digest(data).encode() + b"\n" + data)
 
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from degman_core.errors import EngineError, InferenceError, StaleEngineError
 from degman_core.runtime.compiled import Plan
-from degman_core.runtime.spec import GraphSpec, Inputs, Outputs
+from degman_core.runtime.spec import GraphSpec, Inputs, Tensors
 
 
 class Gpu:
@@ -77,8 +77,8 @@ class _Session:
             self._buffers[name] = buffer = _Buffer(pinned, cuda.mem_alloc(pinned.nbytes))
             self._context.set_tensor_address(name, int(buffer.device))
 
-    def run(self, frames: Sequence[Inputs]) -> Outputs:
-        inputs = dict(zip(self._spec.inputs, zip(*frames, strict=True), strict=True))
+    def run(self, frames: Sequence[Inputs]) -> Tensors:
+        inputs = dict(zip(self._spec.inputs, zip(*frames, strict=True), strict=False))
         self._reshape({name: (len(images), *images[0].shape) for name, images in inputs.items()})
         views = {name: self._buffers[name].view(shape) for name, shape in self._shapes.items()}
         try:
@@ -115,7 +115,7 @@ class TensorRtRunner:
             raise EngineError(f"CUDA cannot hold the engine: {error}") from error
         weakref.finalize(self, _release, gpu, self._sessions)
 
-    def __call__(self, frames: Sequence[Inputs]) -> Outputs:
+    def __call__(self, frames: Sequence[Inputs]) -> Tensors:
         try:
             with self._lock, self._gpu.current():
                 return self._sessions[0].run(frames)
