@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from degman_core.errors import DegmanError
 from degman_core.frames.files import read_image
 from degman_core.frames.frame import Frame, Image
 from degman_core.frames.source import Source
@@ -14,11 +15,11 @@ _CLIP_RATE, _CLIP_FRAMES, _CLIP_SIZE = 10.0, 170, (720, 540)
 
 
 def street_picture() -> Image:
-    return _asset("bus.jpg")
+    return read_image(photograph("bus.jpg"))
 
 
 def stadium_picture() -> Image:
-    return _asset("zidane.jpg")
+    return read_image(photograph("zidane.jpg"))
 
 
 def street_clip() -> Source:
@@ -35,6 +36,9 @@ def _pan() -> Iterator[Frame]:
         yield Frame(index / _CLIP_RATE, picture[top : top + height, left : left + width].copy())
 
 
-def _asset(name: str) -> Image:
-    path = importlib.metadata.distribution("ultralytics").locate_file(f"ultralytics/assets/{name}")
-    return read_image(Path(str(path)))
+def photograph(name: str) -> Path:
+    try:
+        library = importlib.metadata.distribution("ultralytics")
+    except importlib.metadata.PackageNotFoundError as error:
+        raise DegmanError("the sample pictures come with Ultralytics, which is absent") from error
+    return Path(str(library.locate_file(f"ultralytics/assets/{name}")))

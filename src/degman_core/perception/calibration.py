@@ -1,52 +1,37 @@
 """What counts as healthy for one camera: a prototype and a threshold for each of its conditions."""
 
 import math
-from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
-from degman_core.config import Settings, read_yaml, validated
+from degman_core import manifold
+from degman_core.config import Settings, read_yaml
 from degman_core.errors import DegmanError
-from degman_core.frames.frame import Image
 from degman_core.models.weights import WeightFile
-from degman_core.results import Result
+from degman_core.perception.levels import Reading
 from degman_core.storage import atomic_write
 
-FORMAT_VERSION = 1
-_FOLDS = 5
-# Footage is too alike when its thumbnails are within this many grey levels of their average.
-_LEAST_VARIETY = 4.0
-_LEAST_DISTINCT_SHARE = 0.5
-# A short clip shows less than a healthy camera will meet, so no threshold goes below this.
-_LEAST_THRESHOLD = 0.08
-_MOST_BLANK_SHARE = 0.05
-
-
-class Sample(NamedTuple):
-    """The little that calibration keeps of a frame."""
-
-    thumbnail: Image
-    embedding: NDArray[Any]
-    blank: bool
-
-    @classmethod
-    def of(cls, bgr: Image, result: Result) -> "Sample":
-        step = max(min(bgr.shape[:2]) // 96, 1)
-        grey = cv2.cvtColor(np.ascontiguousarray(bgr[::step, ::step]), cv2.COLOR_BGR2GRAY)
-        return cls(
-            cv2.resize(grey, (16, 12), interpolation=cv2.INTER_AREA), result.embedding, result.blank
-        )
+FORMAT_VERSION = 2
+# Files of version 1 do not record it, and nearly all detectors are trained at this size.
+_USUAL_SIZE = 640
 
 
 class Condition(Settings, frozen=True):
     name: str
     frames: int = Field(ge=0)
     threshold: float = Field(gt=0, lt=2)
+    # What its footage was like: the range of mean grey levels, and the regimes that the
+    # uncalibrated monitor named. Version 1 has neither.
+    brightness: tuple[float, float] = (0, 255)
+    regimes: tuple[str, ...] | None = None
+    # Frames that were not like the rest, by their place in the footage or their file's name.
+    left_out: tuple[str, ...] = ()
+    # The least severity from which each fault is still flagged, or None if it is not.
+    caught_from: dict[str, int | None] = {}
     prototype: tuple[float, ...]
 
     @field_validator("prototype")
@@ -56,42 +41,38 @@ class Condition(Settings, frozen=True):
             raise ValueError("a prototype has unit length, so this one is damaged")
         return prototype
 
+    def s_deg(self, reading: Reading) -> float:
+        return max(float(manifold.s_deg(reading.embedding, np.array(self.prototype))), 0.0)
+
+    def ratio(self, reading: Reading) -> float:
+        """Above 1 the frame is degraded."""
+        return self.s_deg(reading) / self.threshold
+
+    def resembles(self, reading: Reading, unusual: bool) -> bool:
+        known = not unusual or self.regimes is None or reading.likeliest in self.regimes
+        return known and self.brightness[0] <= reading.brightness <= self.brightness[1]
+
 
 class Calibration(Settings, frozen=True):
     format_version: int = Field(FORMAT_VERSION, le=FORMAT_VERSION)
     # The identity of the monitor weights whose embeddings these are.
     monitor: str = Field(coerce_numbers_to_str=True)
+    # The long side of the network's input.
+    imgsz: int | None = None
     false_alarm_rate: float = Field(gt=0, lt=1)
     conditions: tuple[Condition, ...] = Field(min_length=1)
 
     @classmethod
     def default(cls, monitor: WeightFile) -> "Calibration":
-        """The pristine prototype and threshold that a monitor was trained with."""
+        """The healthy prototype and the threshold that a monitor was trained with."""
         condition = Condition(
             name="default",
             frames=0,
             threshold=monitor.about["threshold"],
-            prototype=tuple(_direction(monitor.tensors["prototype"])),
+            prototype=direction(monitor.tensors["prototype"]),
         )
         rate = monitor.about["recipe"]["false_alarm_rate"]
         return cls(monitor=monitor.identity, false_alarm_rate=rate, conditions=(condition,))
-
-    @classmethod
-    def fit(
-        cls, monitor: WeightFile, footage: Mapping[str, Iterable[Sample]], false_alarm_rate: float
-    ) -> "Calibration":
-        """Fit to each named condition's clean frames, given in the order of recording."""
-        conditions = [
-            _fit_condition(name, samples, false_alarm_rate) for name, samples in footage.items()
-        ]
-        return validated(
-            cls,
-            {
-                "monitor": monitor.identity,
-                "false_alarm_rate": false_alarm_rate,
-                "conditions": conditions,
-            },
-        )
 
     @classmethod
     def load(cls, path: str | Path) -> "Calibration":
@@ -106,53 +87,32 @@ class Calibration(Settings, frozen=True):
         with atomic_write(Path(path).expanduser()) as scratch:
             scratch.write_text(text, "utf-8")
 
-    def score(self, embedding: NDArray[Any]) -> tuple[float, float]:
-        """S_deg and the threshold, under the condition that the frame fits best."""
-        scores = [
-            (max(1 - float(embedding @ c.prototype), 0.0), c.threshold) for c in self.conditions
-        ]
-        return min(scores, key=lambda score: score[0] / score[1])
+    def check_fits(self, monitor: WeightFile, size: int, own_size: bool) -> None:
+        """`own_size` says that `size` is the detector's, at which version 1 was always made."""
+        if self.monitor not in (monitor.identity, *monitor.about.get("succeeds", ())):
+            raise DegmanError(
+                f"the calibration was made for another monitor ({self.monitor}, not "
+                f"{monitor.identity}); run `degman calibrate` again with this detector"
+            )
+        if any(len(c.prototype) != len(monitor.tensors["prototype"]) for c in self.conditions):
+            raise DegmanError("the calibration is damaged: a prototype has the wrong length")
+        if (made_at := self.imgsz or (size if own_size else _USUAL_SIZE)) != size:
+            raise DegmanError(
+                f"the calibration was made at imgsz {made_at}, and does not hold at {size}; run "
+                "`degman calibrate` again with these settings"
+            )
+
+    def condition_for(self, reading: Reading, default: Condition) -> Condition:
+        """A condition excuses only frames like its own. Others are judged strictly."""
+        unusual, first = default.ratio(reading) > 1, self.conditions[0]
+        alike = [c for c in self.conditions if c.resembles(reading, unusual)]
+        if self.format_version == 1:
+            # Such a file does not say what its footage was like, so nearness must.
+            return min(alike, key=lambda c: c.s_deg(reading), default=first)
+        if alike:
+            return min(alike, key=lambda c: c.ratio(reading))
+        return max((first, default), key=lambda c: c.ratio(reading))
 
 
-def frames_needed(false_alarm_rate: float) -> int:
-    """The fewest frames whose largest score a new frame exceeds at no more than this rate."""
-    if not 0 < false_alarm_rate < 1:
-        raise DegmanError(f"false_alarm_rate must lie between 0 and 1, not {false_alarm_rate}")
-    return max(math.ceil(1 / false_alarm_rate) - 1, 2 * _FOLDS)
-
-
-def _fit_condition(name: str, samples: Iterable[Sample], false_alarm_rate: float) -> Condition:
-    needed = frames_needed(false_alarm_rate)
-    everything = list(samples)
-    usable = [sample for sample in everything if not sample.blank]
-    if (blank := len(everything) - len(usable)) > _MOST_BLANK_SHARE * len(everything):
-        raise DegmanError(
-            f"{name}: {blank} of {len(everything)} frames show no scene; use healthy footage"
-        )
-    if len(usable) < needed:
-        raise DegmanError(
-            f"{name}: {len(usable)} usable frames are too few for a false-alarm rate of "
-            f"{false_alarm_rate:g}; give at least {needed}, and better {2 * needed + 2}"
-        )
-    thumbnails = np.stack([sample.thumbnail for sample in usable])
-    embeddings = np.stack([sample.embedding for sample in usable])
-    distinct = len(np.unique(thumbnails, axis=0))
-    if thumbnails.std(0).mean() < _LEAST_VARIETY or distinct < _LEAST_DISTINCT_SHARE * needed:
-        raise DegmanError(
-            f"{name}: the frames are nearly identical; record while the vehicle moves"
-        )
-    # Neighbouring frames are alike, so whole stretches are held out, not single frames.
-    total = embeddings.sum(0)
-    scores = np.concatenate(
-        [1 - fold @ _direction(total - fold.sum(0)) for fold in np.array_split(embeddings, _FOLDS)]
-    )
-    rank = min(math.ceil((len(scores) + 1) * (1 - false_alarm_rate)), len(scores))
-    threshold = max(float(np.sort(scores)[rank - 1]), _LEAST_THRESHOLD)
-    prototype = tuple(round(value, 6) for value in _direction(total).tolist())
-    return Condition(
-        name=name, frames=len(scores), threshold=round(threshold, 6), prototype=prototype
-    )
-
-
-def _direction(vector: NDArray[Any]) -> NDArray[np.float64]:
-    return np.asarray(vector / np.linalg.norm(vector), np.float64)
+def direction(vector: NDArray[Any]) -> tuple[float, ...]:
+    return tuple(round(value, 6) for value in (vector / np.linalg.norm(vector)).tolist())

@@ -1,52 +1,37 @@
 """One frame in; detections, S_deg and a level out."""
 
-import copy
-import logging
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from degman_core.config import DETECTOR, FALSE_ALARM_RATE, PipelineSettings, validated
-from degman_core.errors import DegmanError, InferenceError
+from degman_core.errors import DegmanError
 from degman_core.frames.frame import Image, check_image
-from degman_core.perception.blank_frames import blank_regime
-from degman_core.perception.calibration import Calibration, Sample
-from degman_core.perception.loading import explain_fit, find_model_files
-from degman_core.results import Result, State
+from degman_core.perception.calibration import Calibration
+from degman_core.perception.fitting import Footage, fit_calibration
+from degman_core.perception.levels import Reading, level_and_regime
+from degman_core.perception.loading import Model, load_model
+from degman_core.perception.mount import Mount
+from degman_core.perception.repair import Repair, equalise, repair_for
+from degman_core.perception.scheduling import Job, Pass, Scheduler, run_together
+from degman_core.results import Detections, Result
 from degman_core.runtime.accuracy import self_test
 from degman_core.runtime.boxes import decode_boxes
-from degman_core.runtime.choice import open_engine
-from degman_core.runtime.spec import Engine, ModelFiles, Outputs, Prepared, Size
-
-logger = logging.getLogger(__name__)
-
-# A shape that comes this many times in a row is a camera's, and worth an engine of its own.
-_FRAMES_BEFORE_TUNING = 30
-# Real frames that keep more than this had nothing to win back, and repair only disturbed them.
-_MOST_RETENTION_TO_REPAIR = 0.85
+from degman_core.runtime.choice import ONE_CAMERA, Load
 
 
 class Pipeline:
     """A frame's result depends on that frame alone. Call it from one thread at a time."""
 
-    def __init__(self, settings: PipelineSettings, files: ModelFiles, engine: Engine) -> None:
-        self.settings, self.engine = settings, engine
-        self.monitor = files.monitors[engine.spec.monitor or 0]
-        self._regimes = self.monitor.about["architecture"]["regimes"]
-        self._default = self._calibration = Calibration.default(self.monitor)
-        self._repairs = (
-            files.enhancer.about["regimes"] if files.enhancer and engine.spec.enhancer else []
-        )
-        # These only decide how fast the next result comes, never what it is.
-        self._expect_repair = settings.enhance == "on"
-        self._streak: tuple[Size | None, int] = (None, 0)
-        self._waits_for_tuning = True
-        if settings.calibration:
-            self.calibration = Calibration.load(settings.calibration)
+    def __init__(self, model: Model, settings: PipelineSettings, live: bool = False, calibration: Calibration | None = None) -> None:
+        """Pipelines can share a model. A `live` one never waits for a faster engine's build."""
+        self.model, self.engine, self.settings = model, model.engine, settings
+        self._mount = Mount(settings.rotate, settings.mask)
+        self._classes = _class_ids(settings.classes, model.engine.spec.names)
+        self._default = self._calibration = Calibration.default(model.monitor)
+        if calibration or settings.calibration:
+            self.calibration = calibration or Calibration.load(settings.calibration)
+        self._scheduler = Scheduler(model.engine, live)
 
     @classmethod
     def load(cls, detector: str | Path | None = DETECTOR, **settings: Any) -> "Pipeline":
@@ -58,21 +43,8 @@ class Pipeline:
         return cls.from_settings(validated(PipelineSettings, {"detector": str(detector), **values}))
 
     @classmethod
-    def from_settings(
-        cls, settings: PipelineSettings, cameras: int = 1, detect: bool = True
-    ) -> "Pipeline":
-        """On a GPU, the frames of this many cameras can share one pass: see `run_together`.
-
-        Without `detect` it gives the same scores and no boxes, several times as fast.
-        """
-        if not detect:
-            precision = "auto" if settings.precision == "int8" else settings.precision
-            settings = settings.model_copy(update={"enhance": "off", "precision": precision})
-        files = replace(find_model_files(settings), detect=detect)
-        engine = open_engine(files, settings, cameras)
-        logger.info("Running with %s", engine.description)
-        explain_fit(settings, files, engine)
-        return cls(settings, files, engine)
+    def from_settings(cls, settings: PipelineSettings, load: Load = ONE_CAMERA) -> "Pipeline":
+        return cls(load_model(settings, load), settings)
 
     @property
     def has_detector(self) -> bool:
@@ -84,24 +56,8 @@ class Pipeline:
 
     @calibration.setter
     def calibration(self, calibration: Calibration) -> None:
-        if calibration.monitor != self.monitor.identity:
-            raise DegmanError(
-                f"the calibration was made for another monitor ({calibration.monitor}, not "
-                f"{self.monitor.identity}); run `degman calibrate` again with this detector"
-            )
-        if any(
-            len(c.prototype) != len(self.monitor.tensors["prototype"])
-            for c in calibration.conditions
-        ):
-            raise DegmanError("the calibration is damaged: a prototype has the wrong length")
+        calibration.check_fits(self.model.monitor, self.engine.spec.size, not self.settings.imgsz)
         self._calibration = calibration
-
-    def for_camera(self) -> "Pipeline":
-        """A pipeline that shares this one's engine, and takes a calibration of its own."""
-        twin = copy.copy(self)
-        # No camera may hold up the others while its engine compiles.
-        twin._streak, twin._waits_for_tuning = (None, 0), False
-        return twin
 
     def self_test(self) -> None:
         """Raise unless the engine agrees with the FP32 reference on known pictures."""
@@ -109,40 +65,44 @@ class Pipeline:
 
     def __call__(self, bgr: Image) -> Result:
         """Score one uint8 H x W x 3 BGR frame of any size."""
-        prepared = self.prepare(bgr)
-        return self.judge(prepared, *run_together([(self, prepared)]))
+        job = self.prepare(bgr)
+        return self.judge(job, *run_together([job]))
 
-    def prepare(self, bgr: Image) -> Prepared:
+    def read(self, bgr: Image) -> Reading:
+        """What the monitor makes of a frame, before any calibration."""
+        job = self.prepare(bgr, detect=False)
+        return self._reading(job, *run_together([job]))
+
+    def prepare(self, bgr: Image, detect: bool = True) -> Job:
         """The first stage of a call. It touches no state, so any thread may run it."""
         check_image(bgr)
-        return self.engine.spec.prepare(bgr)
+        prepared = self._mount.prepare(self.engine.spec, bgr)
+        return Job(self._scheduler, prepared, self.settings.confidence, detect and self.has_detector)
 
-    def judge(self, prepared: Prepared, outputs: Outputs) -> Result:
+    def judge(self, job: Job, first: Pass) -> Result:
         """The last stage of a call, on what `run_together` gave for the frame."""
-        _check_finite(outputs)
-        settings, blank = self.settings, blank_regime(prepared.content)
-        embedding = outputs["embedding"].copy()
-        retention = 0.0 if blank else float(outputs["retention"])
-        regime = blank or self._regimes[outputs["regime_logits"].argmax()]
-        # Both variants of the graph hold the monitor, so a right guess needs one pass.
-        repair = self._wants_repair(embedding, regime, retention, bool(blank))
-        if repair != self._expect_repair:
-            self._expect_repair = repair
-            (outputs,) = self.engine.run([prepared.inputs], repair, settings.confidence)
-            _check_finite(outputs)
-
-        s_deg, threshold = self._calibration.score(embedding)
-        if not blank and s_deg <= threshold:
-            level, regime = State.NOMINAL, State.NOMINAL.value
-        else:
-            level = (
-                State.UNSAFE if blank or retention < settings.retention_floor else State.DEGRADED
-            )
-        detections = decode_boxes(
-            outputs, self.engine.spec, prepared.letterbox, settings.confidence, settings.iou
-        )
+        settings, reading, mount = self.settings, self._reading(job, first), self._mount
+        usual = self._default.conditions[0]
+        unusual = usual.ratio(reading) > 1
+        repair = repair_for(settings.enhance, self.model.enhancer, reading, unusual)
+        found = self._detect(job, first, repair) if job.detect else Detections.empty()
+        condition = self._calibration.condition_for(reading, usual)
+        s_deg, soiling = condition.s_deg(reading), reading.soiling
+        level, regime = level_and_regime(reading, unusual, s_deg > condition.threshold, settings)
         return Result(
-            detections, s_deg, threshold, level, regime, retention, repair, bool(blank), embedding
+            found,
+            s_deg,
+            condition.threshold,
+            level,
+            regime,
+            reading.retention,
+            job.detect and any(repair),
+            bool(reading.blank),
+            reading.embedding,
+            mount.restore_map(soiling.map) if soiling else None,
+            soiling.share if soiling else None,
+            reading.thumbnail,
+            job.detect,
         )
 
     def calibrate(
@@ -151,48 +111,25 @@ class Pipeline:
         false_alarm_rate: float = FALSE_ALARM_RATE,
     ) -> Calibration:
         """Fit this pipeline to a healthy camera. A mapping names several conditions."""
-        footage = clean_frames if isinstance(clean_frames, Mapping) else {"clean": clean_frames}
-        samples = {
-            name: (Sample.of(frame, self(frame)) for frame in frames)
-            for name, frames in footage.items()
-        }
-        self.calibration = Calibration.fit(self.monitor, samples, false_alarm_rate)
+        named = clean_frames if isinstance(clean_frames, Mapping) else {"clean": clean_frames}
+        footage = {name: Footage(self.read).extend(frames) for name, frames in named.items()}
+        self.calibration = fit_calibration(self.model, self.settings, footage, false_alarm_rate)
         return self.calibration
 
-    def _wants_repair(self, embedding: Any, regime: str, retention: float, blank: bool) -> bool:
-        if self.settings.enhance != "auto":
-            return self.settings.enhance == "on"
-        # By the default calibration: a camera that is calibrated for the night is still dark.
-        s_deg, threshold = self._default.score(embedding)
-        harmed = s_deg > threshold and retention < _MOST_RETENTION_TO_REPAIR
-        return harmed and not blank and regime in self._repairs
+    def _detect(self, job: Job, first: Pass, repair: Repair) -> Detections:
+        repaired = self._mount.repainted(job.prepared, equalise).inputs if repair.picture else None
+        outputs = job.scheduler.complete(job, first, repair.features, repaired)
+        spec, box, iou = self.engine.spec, job.prepared.letterbox, self.settings.iou
+        found = decode_boxes(outputs, spec, box, job.confidence, iou, self._classes)
+        return self._mount.restore_boxes(found, box.frame)
 
-    def _tune_if_steady(self, size: Size) -> None:
-        last, count = self._streak
-        self._streak = (size, count + 1 if size == last else 1)
-        wait = last is None and self._waits_for_tuning
-        if wait or self._streak[1] >= _FRAMES_BEFORE_TUNING:
-            self.engine.tune(size, self._expect_repair, wait)
+    def _reading(self, job: Job, first: Pass) -> Reading:
+        regimes = self.model.monitor.about["architecture"]["regimes"]
+        return Reading.of(first.outputs, job.prepared, regimes, self._mount)
 
 
-def run_together(frames: Sequence[tuple[Pipeline, Prepared]]) -> list[Outputs]:
-    """Outputs for one frame of each pipeline. They share an engine, and passes where they can."""
-    engine, groups = frames[0][0].engine, defaultdict(list)
-    confidence = min(pipeline.settings.confidence for pipeline, _ in frames)
-    for index, (pipeline, prepared) in enumerate(frames):
-        pipeline._tune_if_steady(prepared.size)
-        groups[prepared.size, pipeline._expect_repair].append(index)
-    found: dict[int, Outputs] = {}
-    for (_, enhanced), group in groups.items():
-        for start in range(0, len(group), engine.batch):
-            batch = group[start : start + engine.batch]
-            outputs = engine.run([frames[index][1].inputs for index in batch], enhanced, confidence)
-            # The next pass may reuse the engine's buffers.
-            found |= dict(zip(batch, copy.deepcopy(outputs), strict=True))
-    return [found[index] for index in range(len(frames))]
-
-
-def _check_finite(outputs: Outputs) -> None:
-    for name, values in outputs.items():
-        if not np.isfinite(values).all():
-            raise InferenceError(f"inference returned NaN or infinity in {name}")
+def _class_ids(wanted: tuple[str, ...], names: tuple[str, ...]) -> list[int]:
+    keep, known = ([name.casefold() for name in group] for group in (wanted, names))
+    if names and (unknown := [name for name in wanted if name.casefold() not in known]):
+        raise DegmanError(f"the detector has no class '{unknown[0]}'; it has: {', '.join(names)}")
+    return [class_id for class_id, name in enumerate(known) if name in keep]

@@ -1,41 +1,47 @@
-"""Faults that no single frame shows: a camera that repeats itself, and frames that fall behind."""
+"""Frames that fall behind."""
 
 import math
 import statistics
-import zlib
 from collections import deque
+from typing import NamedTuple
 
-import numpy as np
+from degman_core.config import GateSettings
+from degman_core.results import Fault, Problem
 
-from degman_core.frames.frame import Image
-
-# Drivers that hang replay their ring of buffers. A longer loop is taken for a looping recording.
-LONGEST_LOOP = 8
-_SAMPLED_BYTES = 1 << 18
 _LAG_MEMORY = 10.0
 _REORDERING = 0.25
 _OPENING_STAMPS = 5
+# Stamps this close to the clock are a live camera's, not a recording's.
+_LIVE_SECONDS = 60.0
 
 
-class RepeatDetector:
-    """A still scene differs from frame to frame by its noise; a frozen camera's bytes do not."""
+class Stamps(NamedTuple):
+    """In seconds: a frame's own, and the clock's that it is meant to be compared with."""
 
+    frame: float
+    clock: float
+    simulated: bool = False
+
+
+class LatenessCheck:
     def __init__(self) -> None:
-        self._recent: deque[int] = deque(maxlen=LONGEST_LOOP)
-        self._distance = 0
+        # One for the steady clock and one for simulated time.
+        self._trackers, self._live = {False: LagTracker(), True: LagTracker()}, False
 
-    def is_repeat(self, data: Image) -> bool:
-        flat = data.reshape(-1)
-        # An odd stride does not fall into step with the rows.
-        fingerprint = zlib.crc32(
-            np.ascontiguousarray(flat[:: len(flat) // _SAMPLED_BYTES | 1]).data
-        )
-        distance = self._recent.index(fingerprint) + 1 if fingerprint in self._recent else 0
-        # Footage that is played back and forth moves away from its turning point; a loop does not.
-        receding = 0 < self._distance == distance - 2
-        self._recent.appendleft(fingerprint)
-        self._distance = distance
-        return distance > 0 and not receding
+    def observe(self, now: float, stamps: Stamps, limits: GateSettings) -> Problem | None:
+        age = abs(stamps.clock - stamps.frame)
+        self._live = self._live or (not stamps.simulated and age < _LIVE_SECONDS)
+        # A simulation may run at any speed, so there its own clock is the measure.
+        ticking = stamps.simulated and stamps.clock > 0
+        arrival = stamps.clock if ticking else now
+        extra = self._trackers[ticking].extra_lag(arrival, stamps.frame, self._live)
+        if limits.max_age and not age <= limits.max_age:
+            why = f"their stamps are over {limits.max_age:g} s from the clock"
+        elif extra > limits.max_extra_lag:
+            why = f"their lag grew by over {limits.max_extra_lag:g} s"
+        else:
+            return None
+        return Problem(Fault.LATE, f"frames are late: {why}")
 
 
 class LagTracker:

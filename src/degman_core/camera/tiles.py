@@ -1,0 +1,24 @@
+"""Comparing thumbnails, in tiles of 4 x 4 of their blocks. All values are in grey levels."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+_SIDE = 4
+
+
+def tile_means(blocks: NDArray[Any]) -> NDArray[Any]:
+    size = (blocks.shape[1] // _SIDE, blocks.shape[0] // _SIDE)
+    return cv2.resize(blocks, size, interpolation=cv2.INTER_AREA)
+
+
+def texture(blocks: NDArray[Any]) -> NDArray[Any]:
+    level = cv2.resize(tile_means(blocks), blocks.shape[::-1], interpolation=cv2.INTER_NEAREST)
+    return tile_means(np.abs(blocks - level))
+
+
+def change(thumbnail: NDArray[Any], earlier: NDArray[Any]) -> NDArray[Any]:
+    """Without each tile's change in brightness, so that exposure and flicker are not motion."""
+    return texture(thumbnail - earlier)

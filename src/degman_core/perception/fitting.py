@@ -1,0 +1,207 @@
+"""Fitting a calibration to a camera's footage, unless that would blind the monitor."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from degman_core import manifold
+from degman_core.config import FrameSettings
+from degman_core.degradations import degrade
+from degman_core.errors import DegmanError
+from degman_core.frames.frame import Image
+from degman_core.frames.letterbox import Letterbox
+from degman_core.perception.calibration import Calibration, Condition, direction
+from degman_core.perception.levels import Reading, inexcusable
+from degman_core.perception.loading import Model
+
+_FOLDS = 5
+# Footage is too alike when its thumbnails are within this many grey levels of their average.
+_LEAST_VARIETY = 4.0
+_LEAST_DISTINCT_SHARE = 0.5
+# A short clip shows less than a healthy camera will meet, so no threshold goes below this.
+_LEAST_THRESHOLD = 0.08
+# A tenth of the frames may be bad, and the monitor flags a few healthy ones besides.
+_MOST_BAD_SHARE = 0.2
+# A frame is not like the rest if its score is this many times that which 75% stay under.
+_FENCE, _BULK = 2.5, 0.75
+_PICTURES = 8
+_TRIED_FAULTS = ("fog", "lens_blur", "sensor_noise", "low_light", "overexposure", "dirt", "film")
+_WHY = {
+    "soiled": "show a soiled lens; clean it",
+    "blocked": "show a soiled or blocked lens; clean it, or set `mask` for a part of the vehicle",
+    "rotated": "are not upright; set `rotate`",
+    "corrupt": "are corrupt",
+}
+
+
+class Footage:
+    """The little that is kept of one condition's frames, in the order of recording."""
+
+    def __init__(self, read: Callable[[Image], Reading]) -> None:
+        self.read = read
+        self.readings: list[Reading] = []
+        self.names: list[str] = []
+        # A few whole frames, evenly spread, by their index.
+        self.pictures: dict[int, Image] = {}
+        self._step = 1
+
+    def add(self, bgr: Image, name: str | None = None, reading: Reading | None = None) -> None:
+        index, reading = len(self.readings), reading or self.read(bgr)
+        self.readings.append(reading.condensed())
+        self.names.append(name or str(index))
+        if index % self._step == 0:
+            side = min(max(bgr.shape[:2]), 1280)
+            self.pictures[index] = Letterbox.fit(bgr.shape[1::-1], side).resize(bgr).copy()
+        if len(self.pictures) > _PICTURES:
+            self._step *= 2
+            self.pictures = {i: kept for i, kept in self.pictures.items() if i % self._step == 0}
+
+    def extend(self, frames: Iterable[Image]) -> "Footage":
+        for frame in frames:
+            self.add(frame)
+        return self
+
+
+def frames_needed(false_alarm_rate: float) -> int:
+    """The fewest frames whose largest score a new frame exceeds at no more than this rate."""
+    if not 0 < false_alarm_rate < 1:
+        raise DegmanError(f"false_alarm_rate must lie between 0 and 1, not {false_alarm_rate}")
+    return max(math.ceil(1 / false_alarm_rate) - 1, 2 * _FOLDS)
+
+
+def fit_calibration(
+    model: Model, settings: FrameSettings, footage: Mapping[str, Footage], false_alarm_rate: float
+) -> Calibration:
+    if not footage:
+        raise DegmanError("a calibration needs footage")
+    default = Calibration.default(model.monitor).conditions[0]
+    fitted = [
+        fit_condition(name, frames, default, settings, false_alarm_rate)
+        for name, frames in footage.items()
+    ]
+    calibration = Calibration(
+        monitor=model.monitor.identity,
+        imgsz=model.engine.spec.size,
+        false_alarm_rate=false_alarm_rate,
+        conditions=tuple(fitted),
+    )
+
+    def flagged(reading: Reading) -> bool:
+        over = calibration.condition_for(reading, default).ratio(reading) > 1
+        return over or inexcusable(reading, default.ratio(reading) > 1, settings) is not None
+
+    conditions = [
+        condition.model_copy(update={"caught_from": _caught_from(frames, flagged)})
+        for condition, frames in zip(fitted, footage.values(), strict=True)
+    ]
+    return calibration.model_copy(update={"conditions": tuple(conditions)})
+
+
+def fit_condition(
+    name: str, footage: Footage, default: Condition, settings: FrameSettings, rate: float
+) -> Condition:
+    readings, needed = footage.readings, frames_needed(rate)
+    if len(readings) < needed:
+        raise DegmanError(
+            f"{name}: {len(readings)} usable frames are too few for a false-alarm rate of "
+            f"{rate:g}; give at least {needed}, and better {2 * needed + 2}"
+        )
+    unusual = np.array([default.ratio(reading) > 1 for reading in readings])
+    keep = _excusable(name, readings, unusual, settings)
+    _check_variety(name, readings, needed)
+    embeddings = np.stack([reading.embedding for reading in readings])
+    keep &= ~(unusual & _outlying(embeddings, keep))
+    if (~keep).mean() > _MOST_BAD_SHARE:
+        raise DegmanError(
+            f"{name}: {(~keep).sum()} of {len(keep)} frames are degraded and unlike the rest; use "
+            "healthy footage, and give each condition, such as day and night, a source of its own"
+        )
+    # Neighbouring frames are alike, so whole stretches are held out, not single frames.
+    total = embeddings[keep].sum(0)
+    folds = np.array_split(embeddings[keep], _FOLDS)
+    scores = np.sort(np.concatenate([manifold.s_deg(fold, total - fold.sum(0)) for fold in folds]))
+    rank = min(math.ceil((len(scores) + 1) * (1 - rate)), len(scores))
+    # Mildly bad frames that nothing marks must not stretch the threshold either.
+    threshold = min(scores[rank - 1], _FENCE * np.quantile(scores, _BULK), 1.9)
+    kept = [reading for reading, good in zip(readings, keep, strict=True) if good]
+    low, high = np.quantile([reading.brightness for reading in kept], [0.01, 0.99])
+    named = Counter(readings[index].likeliest for index in np.flatnonzero(keep & unusual))
+    return Condition(
+        name=name,
+        frames=len(kept),
+        threshold=round(max(float(threshold), _LEAST_THRESHOLD), 6),
+        brightness=(round(max(0.75 * low - 5, 0), 1), round(min(1.15 * high + 5, 255), 1)),
+        regimes=tuple(regime for regime, count in named.most_common() if count > 0.02 * len(kept)),
+        left_out=tuple(footage.names[index] for index in np.flatnonzero(~keep)),
+        prototype=direction(total),
+    )
+
+
+def _excusable(
+    name: str, readings: Sequence[Reading], unusual: NDArray[Any], settings: FrameSettings
+) -> NDArray[np.bool_]:
+    regimes = [inexcusable(*pair, settings) for pair in zip(readings, unusual, strict=True)]
+    reasons = Counter(
+        "show no scene"
+        if reading.blank
+        else _WHY.get(regime, f"have lost most of their detections to {regime}")
+        for reading, regime in zip(readings, regimes, strict=True)
+        if regime
+    )
+    if reasons.total() > _MOST_BAD_SHARE * len(readings):
+        ((reason, count),) = reasons.most_common(1)
+        raise DegmanError(
+            f"{name}: {count} of {len(readings)} frames {reason}. A calibration needs a healthy "
+            "camera"
+        )
+    return np.array([regime is None for regime in regimes])
+
+
+def _check_variety(name: str, readings: Sequence[Reading], needed: int) -> None:
+    thumbnails = np.stack([reading.thumbnail for reading in readings])
+    distinct = len({thumbnail.tobytes() for thumbnail in thumbnails})
+    if thumbnails.std(0).mean() < _LEAST_VARIETY or distinct < _LEAST_DISTINCT_SHARE * needed:
+        raise DegmanError(
+            f"{name}: the frames are nearly identical; record while the vehicle moves"
+        )
+
+
+def _outlying(embeddings: NDArray[Any], keep: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    # The median is not drawn towards a few bad frames, as the mean would be.
+    scores = manifold.s_deg(embeddings, np.median(embeddings[keep], 0))
+    return np.asarray(scores > max(_FENCE * np.quantile(scores[keep], _BULK), _LEAST_THRESHOLD))
+
+
+def _caught_from(footage: Footage, flagged: Callable[[Reading], bool]) -> dict[str, int | None]:
+    """A fault is caught at a severity if three quarters of the footage's pictures are flagged."""
+    pictures = [image for i, image in footage.pictures.items() if not flagged(footage.readings[i])]
+
+    def caught(fault: str, severity: int) -> bool:
+        rng = np.random.default_rng(severity)
+        views = (degrade(picture, fault, severity, rng) for picture in pictures)
+        return bool(pictures) and 4 * sum(map(flagged, map(footage.read, views))) >= 3 * len(
+            pictures
+        )
+
+    return {
+        fault: next((severity for severity in range(1, 6) if caught(fault, severity)), None)
+        for fault in _TRIED_FAULTS
+    }
+
+
+def describe(condition: Condition) -> str:
+    """What was fitted and what it costs, for people."""
+    faults = ", ".join(
+        f"{fault} {severity or 'never'}" for fault, severity in condition.caught_from.items()
+    )
+    lines = [
+        f"{condition.name}: {condition.frames} frames, threshold {condition.threshold:.3f}",
+        f"  Still flagged from these severities, of 1 to 5: {faults}",
+    ]
+    if condition.left_out:
+        lines.append(f"  Left out, as degraded: {', '.join(condition.left_out)}")
+    return "\n".join(lines)

@@ -1,0 +1,98 @@
+"""What the monitor reads of a frame, and the level that follows from it."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from degman_core.config import FrameSettings
+from degman_core.perception import thumbnail
+from degman_core.perception.blank_frames import blank_regime
+from degman_core.perception.mount import Mount
+from degman_core.perception.soiling import Soiling, map_size, measure_soiling
+from degman_core.results import Level
+from degman_core.runtime.spec import Outputs, Prepared
+
+_MOST_LOST = 0.5
+# Dirt on the sky counts for little, but this much of the view counts wherever it is.
+_ANYWHERE = 2.5
+_UNSAFE_SHARE = 0.5
+_SURELY_ROTATED = 0.9
+
+
+class Reading(NamedTuple):
+    """It depends on no calibration. Maps are of the upright frame."""
+
+    embedding: NDArray[np.float32]
+    # The degradation that the frame is most like, even if it is healthy.
+    likeliest: str
+    retention: float
+    # The regime of a frame that shows no scene.
+    blank: str | None
+    rotated: bool
+    soiling: Soiling | None
+    thumbnail: NDArray[np.float32]
+    brightness: float
+
+    @classmethod
+    def of(
+        cls, outputs: Outputs, prepared: Prepared, regimes: list[str], mount: Mount
+    ) -> "Reading":
+        grey = cv2.cvtColor(prepared.contents[0], cv2.COLOR_BGR2GRAY)
+        blocks, visible = thumbnail.thumbnail(grey), mount.visible(thumbnail.SIZE)
+        blank, retention, soiling = blank_regime(grey, blocks, visible), outputs["retention"], None
+        if "soiling" in outputs:
+            box = prepared.letterboxes[0]
+            soiling = measure_soiling(outputs, box, mount.visible(map_size(box)))
+        rotated = bool(outputs.get("rotated", 0) > _SURELY_ROTATED)
+        kept = min(float(retention), 1 - soiling.lost if soiling else 1)
+        return cls(
+            outputs["embedding"].copy(),
+            regimes[outputs["regime_logits"].argmax()],
+            0.0 if blank or rotated else max(kept, 0.0),
+            blank,
+            rotated,
+            soiling,
+            blocks * visible,
+            float(blocks[visible].mean()),
+        )
+
+    def condensed(self) -> "Reading":
+        """With coarser pictures, for keeping thousands."""
+        soiling = self.soiling and self.soiling._replace(map=self.soiling.map[:0].copy())
+        small = cv2.resize(self.thumbnail, (16, 10), interpolation=cv2.INTER_AREA)
+        return self._replace(soiling=soiling, thumbnail=np.asarray(small, np.float32))
+
+
+def inexcusable(reading: Reading, unusual: bool, settings: FrameSettings) -> str | None:
+    """The regime of a frame that no calibration makes healthy.
+
+    `unusual` says that its S_deg is over the threshold that the monitor came with.
+    """
+    if reading.blank:
+        return reading.blank
+    if unusual and reading.likeliest == "corrupt":
+        return reading.likeliest
+    soiling, limit = reading.soiling, settings.max_soiling
+    if soiling and max(soiling.weighted_share, soiling.share / _ANYWHERE) >= limit:
+        return "blocked" if soiling.blocks else "soiled"
+    if reading.rotated:
+        return "rotated"
+    return reading.likeliest if unusual and reading.retention < _MOST_LOST else None
+
+
+def level_and_regime(
+    reading: Reading, unusual: bool, over_threshold: bool, settings: FrameSettings
+) -> tuple[Level, str]:
+    regime = inexcusable(reading, unusual, settings)
+    if regime is None and not over_threshold:
+        return Level.NOMINAL, Level.NOMINAL.value
+    regime = regime or reading.likeliest
+    unsafe = (
+        reading.blank
+        or regime == "corrupt"
+        or reading.retention < settings.retention_floor
+        or (reading.soiling and reading.soiling.share >= _UNSAFE_SHARE)
+    )
+    return Level.UNSAFE if unsafe else Level.DEGRADED, regime
