@@ -8,12 +8,16 @@ os.environ["YOLO_OFFLINE"] = "true"
 
 from hypothesis import settings
 
+import generated
 from degman_core import Pipeline
+from degman_core.config import PipelineSettings, validated
 from degman_core.frames import open_source
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+_NAMED = os.environ.get("DEGMAN_TEST_ASSETS")
+_ASSETS = Path(_NAMED).expanduser().resolve() if _NAMED else None
 _ALLOWED_SKIPS = ("needs a CUDA GPU", "needs ROS 2's launch")
 
 
@@ -34,11 +38,12 @@ def _own_folders(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def assets():
-    if not os.environ.get("DEGMAN_TEST_ASSETS"):
+    """For tests that judge real footage or a trained detector. All others run without."""
+    if _ASSETS is None:
         pytest.skip(
             "set DEGMAN_TEST_ASSETS to a folder with models/ and data/ (docs/development.md)"
         )
-    return Path(os.environ["DEGMAN_TEST_ASSETS"]).resolve()
+    return _ASSETS
 
 
 @pytest.fixture(scope="session")
@@ -56,16 +61,29 @@ def yolov8n(assets):
     return assets / "models/yolov8n.pt"
 
 
+def _real_or_generated(relative, write):
+    @pytest.fixture(scope="session")
+    def path(tmp_path_factory):
+        if _ASSETS:
+            return _ASSETS / relative
+        write(made := tmp_path_factory.mktemp("generated") / Path(relative).name)
+        return made
+
+    return path
+
+
+# The generated ones have the real ones' sizes, counts and rates.
+detector = _real_or_generated("models/yolo11n.pt", generated.write_detector)
+kitti_folder = _real_or_generated("data/kitti", generated.write_kitti)
+kitti_tracks_folder = _real_or_generated("data/kitti_tracks/images", generated.write_kitti_tracks)
+bdd_folder = _real_or_generated("data/bdd/images/val", generated.write_bdd)
+highway_video = _real_or_generated("data/video/highway.mp4", generated.write_highway)
+
+
 @pytest.fixture(scope="session")
-def loaded(yolo11n):
+def loaded(detector):
     """In FP32, so that tests can ask for the same digits on any machine."""
-    return Pipeline.load(yolo11n, precision="fp32")
-
-
-@pytest.fixture
-def pipeline(loaded):
-    """A test may calibrate it."""
-    return loaded.for_camera()
+    return Pipeline.load(detector, precision="fp32")
 
 
 @pytest.fixture(scope="session")
@@ -74,15 +92,37 @@ def monitor_alone():
 
 
 @pytest.fixture(scope="session")
-def kitti(data):
-    return list(open_source(data / "kitti").images())
+def configured():
+    """`configured(loaded, rotate=90)` is a new pipeline on the same engine."""
+
+    def make(shared, **settings):
+        values = {name: str(v) if isinstance(v, Path) else v for name, v in settings.items()}
+        return Pipeline(shared.model, validated(PipelineSettings, dict(shared.settings) | values))
+
+    return make
+
+
+@pytest.fixture
+def pipeline(loaded, configured):
+    """A test may calibrate it."""
+    return configured(loaded)
 
 
 @pytest.fixture(scope="session")
-def bdd(data):
-    return list(open_source(data / "bdd/images/val").images())
+def kitti(kitti_folder):
+    return list(open_source(kitti_folder).images())
 
 
 @pytest.fixture(scope="session")
-def highway(data):
-    return list(open_source(data / "video/highway.mp4").images())
+def kitti_tracks(kitti_tracks_folder):
+    return list(open_source(kitti_tracks_folder).images())
+
+
+@pytest.fixture(scope="session")
+def bdd(bdd_folder):
+    return list(open_source(bdd_folder).images())
+
+
+@pytest.fixture(scope="session")
+def highway(highway_video):
+    return list(open_source(highway_video).images())

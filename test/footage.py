@@ -29,7 +29,7 @@ def write_video(path, images, rate=10, codec="libx264", **options):
         for index, image in enumerate(images):
             height, width = (side // 2 * 2 for side in image.shape[:2])
             if not index:
-                video.height, video.width = height, width
+                video.codec_context.height, video.codec_context.width = height, width
             frame = av.VideoFrame.from_ndarray(image[:height, :width].copy(), format="bgr24")
             container.mux(video.encode(frame))
         container.mux(video.encode())
