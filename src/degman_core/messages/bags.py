@@ -1,6 +1,8 @@
 """Writing MCAP bags without ROS."""
 
 import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,26 +12,15 @@ from rosbags.rosbag2 import StoragePlugin, Writer
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from degman_core.camera.gate import Verdict
-from degman_core.frames.frame import Image
-from degman_core.messages.builders import Messages, frame_values
-from degman_core.report.annotate import annotate
-from degman_core.results import State
-from degman_core.watch import Scored
+from degman_core.camera.scoring import Scored
+from degman_core.frames.frame import Frame, Image
+from degman_core.messages.builders import Messages
+from degman_core.messages.definitions import DEFINITIONS
+from degman_core.results import Fault, Problem
+from degman_core.storage import atomic_write
 
-# The wire format of vision_msgs 4, which rosbags does not know.
-VISION_MSGS = {
-    "Point2D": "float64 x\nfloat64 y",
-    "Pose2D": "Point2D position\nfloat64 theta",
-    "BoundingBox2D": "Pose2D center\nfloat64 size_x\nfloat64 size_y",
-    "ObjectHypothesis": "string class_id\nfloat64 score",
-    "ObjectHypothesisWithPose": (
-        "ObjectHypothesis hypothesis\ngeometry_msgs/PoseWithCovariance pose"
-    ),
-    "Detection2D": (
-        "std_msgs/Header header\nObjectHypothesisWithPose[] results\nBoundingBox2D bbox\nstring id"
-    ),
-    "Detection2DArray": "std_msgs/Header header\nDetection2D[] detections",
-}
+_JPEG_QUALITY = 95
+_GAP = Verdict.stale(Problem(Fault.NO_FRAMES, "no frames"))
 
 
 class BagDialect:
@@ -37,8 +28,9 @@ class BagDialect:
 
     def __init__(self) -> None:
         self.types = get_typestore(Stores.ROS2_JAZZY)
-        for name, fields in VISION_MSGS.items():
-            self.types.register(get_types_from_msg(fields, f"vision_msgs/msg/{name}"))
+        for package, messages in DEFINITIONS.items():
+            for name, fields in messages.items():
+                self.types.register(get_types_from_msg(fields, f"{package}/msg/{name}"))
 
     def make(self, type_name: str, /, **fields: Any) -> Any:
         if type_name == "geometry_msgs/msg/Quaternion":
@@ -91,38 +83,68 @@ class BagWriter:
     def close(self) -> None:
         self._writer.close()
 
+    def add_frame(
+        self, camera: str, frame: Frame, jpeg: bool = False, info: Mapping[str, Any] | None = None
+    ) -> None:
+        """As a driver publishes it, with the sensor's own stamp. It must hold a picture."""
+        assert frame.image is not None
+        messages, now = self.messages, round(frame.stamp * 1e9)
+        header = messages.header(frame.header[0] if frame.header else now, camera)
+        if jpeg:
+            message = messages.jpeg(header, frame.image, _JPEG_QUALITY)
+            self.add(f"/{camera}/image_raw/compressed", now, message)
+        else:
+            self.add(f"/{camera}/image_raw", now, messages.image(header, frame.image))
+        if info is not None:
+            self.add(f"/{camera}/camera_info", now, messages.camera_info(header, info))
+
+
+@contextmanager
+def atomic_bag(path: Path) -> Iterator[BagWriter]:
+    """The bag appears at `path` whole if the block succeeds, and else not at all."""
+    with atomic_write(path) as scratch:
+        # A bag's files take their names from its folder.
+        with closing(BagWriter(written := scratch / path.name)) as bag:
+            yield bag
+        for file in written.iterdir():
+            file.rename(scratch / file.name)
+        written.rmdir()
+
 
 class ResultBag(BagWriter):
     """What the node would have published for the camera "camera", once for each frame."""
 
-    def __init__(self, path: Path, has_detector: bool, annotated: bool, timeout: float) -> None:
+    def __init__(
+        self, path: Path, timeout: float, annotated: bool, labels: Sequence[int] | None = None
+    ) -> None:
+        """With `labels`, from `autoware_labels`, it holds Autoware's message too."""
         super().__init__(path)
-        self._has_detector, self._annotated = has_detector, annotated
+        self._annotated, self._labels = annotated, labels
         self._timeout, self._safe_until = round(timeout * 1e9), math.inf
 
     def write(self, scored: Scored, verdict: Verdict) -> None:
-        messages, result, now = self.messages, scored.result, round(scored.frame.stamp * 1e9)
+        now = round(scored.frame.stamp * 1e9)
         # The node would not have waited for the next frame to report a gap.
         if now > self._safe_until and not verdict.safe:
-            self._write_gate(int(self._safe_until), Verdict(State.STALE, False, "no frames"), None)
+            self._write_gate(int(self._safe_until), _GAP, None)
         self._safe_until = now + self._timeout if verdict.safe else math.inf
-        header = messages.header(*(scored.frame.header or (now, "camera")))
-        topics = {"status": messages.diagnostics(header, [self._write_gate(now, verdict, scored)])}
-        if result is not None:
-            topics["s_deg"] = messages.s_deg(result)
-            if self._has_detector:
-                topics["detections"] = messages.detections(header, result.detections)
-        if self._annotated:
-            topics["annotated"] = messages.image(header, annotate(scored, verdict))
-        for topic, message in topics.items():
+        header = self.messages.header(*(scored.frame.header or (now, "camera")))
+        status = self._write_gate(now, verdict, scored)
+        for topic, message in self.messages.for_frame(
+            header, scored, verdict, lambda: status, self._labels, self._wants
+        ):
             self.add(f"/degman/camera/{topic}", now, message)
+
+    def _wants(self, topic: str) -> bool:
+        return self._annotated or topic != "annotated"
 
     def _write_gate(self, now: int, verdict: Verdict, scored: Scored | None) -> Any:
         """Returns the camera's status."""
         messages, rows = self.messages, {"camera": (verdict, scored.result if scored else None)}
-        status = messages.status("degman: camera", "camera", verdict, frame_values(scored))
-        statuses = [messages.status("degman: gate", "degman", verdict, {}), status]
-        self.add("/degman/safe", now, messages.safe(verdict.safe))
+        status = messages.status("degman: camera", "camera", verdict, scored)
+        statuses = [messages.status("degman: gate", "degman", verdict), status]
+        for topic in ("/degman/safe", "/degman/camera/safe"):
+            self.add(topic, now, messages.flag(verdict.safe))
         self.add("/diagnostics", now, messages.diagnostics(messages.header(now), statuses))
         self.add("/degman/markers", now, messages.markers(messages.header(now, "degman"), rows))
         return status

@@ -1,26 +1,31 @@
 """The node's messages. The same code builds them for rclpy and, without ROS, for bags."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import cv2
 
 from degman_core.camera.gate import Verdict
+from degman_core.camera.record import frame_values, gate_values
+from degman_core.camera.scoring import Scored
 from degman_core.frames.frame import Image
-from degman_core.report.annotate import STATE_COLOURS, headline
+from degman_core.frames.topics import COMPRESSED_TYPE, IMAGE_TYPE
+from degman_core.report.annotate import STATE_COLOURS, annotate, headline
 from degman_core.results import Detections, Result, State
-from degman_core.watch import Scored
 
-IMAGE_TYPE, COMPRESSED_TYPE = "sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage"
+BOOL_TYPE = "std_msgs/msg/Bool"
+DIAGNOSTICS_TYPE = "diagnostic_msgs/msg/DiagnosticArray"
+MARKERS_TYPE = "visualization_msgs/msg/MarkerArray"
+# What is published for each frame of a camera.
 CAMERA_TOPICS = {
     "detections": "vision_msgs/msg/Detection2DArray",
+    "rois": "tier4_perception_msgs/msg/DetectedObjectsWithFeature",
     "s_deg": "std_msgs/msg/Float32",
-    "status": "diagnostic_msgs/msg/DiagnosticArray",
+    "soiling": IMAGE_TYPE,
+    "needs_cleaning": BOOL_TYPE,
+    "status": DIAGNOSTICS_TYPE,
     "annotated": IMAGE_TYPE,
 }
-SAFE_TYPE = "std_msgs/msg/Bool"
-DIAGNOSTICS_TYPE = CAMERA_TOPICS["status"]
-MARKERS_TYPE = "visualization_msgs/msg/MarkerArray"
 DIAGNOSTIC_LEVELS = {State.NOMINAL: 0, State.DEGRADED: 1, State.UNSAFE: 2, State.STALE: 3}
 
 _CUBE, _TEXT = 1, 9
@@ -49,17 +54,17 @@ class Messages:
         stamp = self.make("builtin_interfaces/msg/Time", sec=seconds, nanosec=rest)
         return self.make("std_msgs/msg/Header", stamp=stamp, frame_id=frame_id)
 
-    def image(self, header: Any, bgr: Image) -> Any:
-        height, width = bgr.shape[:2]
-        data = self._dialect.octets(bgr)
+    def image(self, header: Any, pixels: Image) -> Any:
+        """BGR or grey."""
+        height, width = pixels.shape[:2]
         return self.make(
             IMAGE_TYPE,
             header=header,
             height=height,
             width=width,
-            encoding="bgr8",
-            step=3 * width,
-            data=data,
+            encoding="bgr8" if pixels.ndim == 3 else "mono8",
+            step=pixels.size // height,
+            data=self._dialect.octets(pixels),
         )
 
     def jpeg(self, header: Any, bgr: Image, quality: int) -> Any:
@@ -74,20 +79,46 @@ class Messages:
             "sensor_msgs/msg/CameraInfo", header=header, **{**fields, "d": fields["d"].tolist()}
         )
 
-    def safe(self, safe: bool) -> Any:
-        return self.make(SAFE_TYPE, data=safe)
+    def flag(self, value: bool) -> Any:
+        return self.make(BOOL_TYPE, data=value)
 
-    def s_deg(self, result: Result) -> Any:
-        return self.make(CAMERA_TOPICS["s_deg"], data=result.s_deg)
+    def for_frame(
+        self,
+        header: Any,
+        scored: Scored,
+        verdict: Verdict,
+        status: Callable[[], Any],
+        labels: Sequence[int] | None,
+        wanted: Callable[[str], object],
+    ) -> Iterator[tuple[str, Any]]:
+        """The frame's message on each of `CAMERA_TOPICS` that is wanted, the most urgent first."""
+        if (result := scored.result) is not None:
+            if result.detected and wanted("detections"):
+                yield "detections", self.detections(header, result.detections)
+            if result.detected and labels and wanted("rois"):
+                yield "rois", self.rois(header, result.detections, labels)
+            if wanted("s_deg"):
+                yield "s_deg", self.make(CAMERA_TOPICS["s_deg"], data=result.s_deg)
+            if result.soiling is not None and wanted("soiling"):
+                yield "soiling", self.image(header, cv2.convertScaleAbs(result.soiling, alpha=255))
+        if wanted("needs_cleaning"):
+            yield "needs_cleaning", self.flag(scored.needs_cleaning)
+        if wanted("status"):
+            yield "status", self.diagnostics(header, [status()])
+        if wanted("annotated"):
+            yield "annotated", self.image(header, annotate(scored, verdict))
 
     def detections(self, header: Any, detections: Detections) -> Any:
+        pairs = zip(detections, detections.identities(), strict=True)
         boxes = [
-            self._detection(header, xyxy, confidence, name)
-            for xyxy, confidence, _, name in detections
+            self._detection(header, xyxy, confidence, name, "" if track is None else str(track))
+            for (xyxy, confidence, _, name), track in pairs
         ]
         return self.make(CAMERA_TOPICS["detections"], header=header, detections=boxes)
 
-    def _detection(self, header: Any, xyxy: list[float], confidence: float, name: str) -> Any:
+    def _detection(
+        self, header: Any, xyxy: list[float], confidence: float, name: str, track: str
+    ) -> Any:
         left, top, right, bottom = xyxy
         centre = self.make("vision_msgs/msg/Point2D", x=(left + right) / 2, y=(top + bottom) / 2)
         pose = self.make("vision_msgs/msg/Pose2D", position=centre)
@@ -96,10 +127,53 @@ class Messages:
         )
         hypothesis = self.make("vision_msgs/msg/ObjectHypothesis", class_id=name, score=confidence)
         result = self.make("vision_msgs/msg/ObjectHypothesisWithPose", hypothesis=hypothesis)
-        return self.make("vision_msgs/msg/Detection2D", header=header, results=[result], bbox=box)
+        return self.make(
+            "vision_msgs/msg/Detection2D", header=header, results=[result], bbox=box, id=track
+        )
 
-    def status(self, name: str, hardware: str, verdict: Verdict, values: Mapping[str, Any]) -> Any:
-        values = {"state": verdict.state, "safe": verdict.safe, "cause": verdict.cause, **values}
+    def rois(self, header: Any, detections: Detections, labels: Sequence[int]) -> Any:
+        objects = [
+            self._roi(xyxy, confidence, labels[class_id])
+            for xyxy, confidence, class_id, _ in detections
+        ]
+        return self.make(CAMERA_TOPICS["rois"], header=header, feature_objects=objects)
+
+    def _roi(self, xyxy: list[float], confidence: float, label: int) -> Any:
+        left, top, right, bottom = (max(round(side), 0) for side in xyxy)
+        roi = self.make(
+            "sensor_msgs/msg/RegionOfInterest",
+            x_offset=left,
+            y_offset=top,
+            width=right - left,
+            height=bottom - top,
+        )
+        # The label's probability is given that the object exists.
+        kind = self.make(
+            "autoware_perception_msgs/msg/ObjectClassification", label=label, probability=1.0
+        )
+        found = self.make(
+            "autoware_perception_msgs/msg/DetectedObject",
+            existence_probability=confidence,
+            classification=[kind],
+        )
+        return self.make(
+            "tier4_perception_msgs/msg/DetectedObjectWithFeature",
+            object=found,
+            feature=self.make("tier4_perception_msgs/msg/Feature", roi=roi),
+        )
+
+    def status(
+        self,
+        name: str,
+        hardware: str,
+        verdict: Verdict,
+        scored: Scored | None = None,
+        **more: Any,
+    ) -> Any:
+        values: dict[str, Any] = {**gate_values(verdict)}
+        if scored is not None:
+            known = {key: value for key, value in frame_values(scored).items() if value is not None}
+            values |= {"error": "", **known, "needs_cleaning": scored.needs_cleaning}
         return self.make(
             "diagnostic_msgs/msg/DiagnosticStatus",
             level=self._dialect.octet(DIAGNOSTIC_LEVELS[verdict.state]),
@@ -108,7 +182,7 @@ class Messages:
             hardware_id=hardware,
             values=[
                 self.make("diagnostic_msgs/msg/KeyValue", key=key, value=_text(value))
-                for key, value in values.items()
+                for key, value in (values | more).items()
             ],
         )
 
@@ -164,19 +238,6 @@ class Messages:
             lifetime=self.make("builtin_interfaces/msg/Duration", sec=1),
             text=text,
         )
-
-
-def frame_values(scored: Scored | None) -> dict[str, Any]:
-    """The status entries that describe one frame."""
-    if scored is None:
-        return {}
-    values: dict[str, Any] = {"level": scored.level, "error": scored.error or ""}
-    if scored.result is not None:
-        values |= {
-            key: getattr(scored.result, key)
-            for key in ("s_deg", "threshold", "regime", "retention", "enhanced")
-        }
-    return values
 
 
 def _text(value: Any) -> str:
