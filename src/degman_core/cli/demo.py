@@ -10,11 +10,11 @@ from degman_core.errors import DetectorUnavailableError
 from degman_core.perception.pipeline import Pipeline
 from degman_core.report.run import write_run
 
-_SCHEDULE = ("fog:3@2-3.5", "lens_blur:4@5.5-7", "sensor_noise:4@9-10.5", "blockage:5@12.5-14")
+_SCHEDULE = ("fog:3@2-3.5", "lens_blur:4@5.5-7", "sensor_noise:4@9-10.5", "dirt:3@12-15.5")
 
 
 def demo(*, out: Path = Path("degman-demo"), pipeline: PipelineOptions = PIPELINE) -> None:
-    """Run on a generated clip in which fog, blur, noise and a blocked lens come and go.
+    """Run on a generated clip in which fog, blur, noise and dirt on the lens come and go.
 
     Args:
         out: The folder for report.html, annotated.mp4 and frames.jsonl.

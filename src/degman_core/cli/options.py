@@ -6,12 +6,13 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from degman_core.config import GateSettings, PipelineSettings, SourceSettings
+from degman_core.config import AutowareSettings, GateSettings, PipelineSettings, SourceSettings
 from degman_core.errors import DegmanError
 from degman_core.frames.frame import check_size
 
 PipelineOptions = Annotated[PipelineSettings, Parameter(name="*", group="Pipeline")]
 GateOptions = Annotated[GateSettings, Parameter(name="*", group="Gate")]
+AutowareOptions = Annotated[AutowareSettings, Parameter(name="*", group="Autoware, with --bag")]
 SourceOptions = Annotated[SourceSettings, Parameter(name="*", group="Source")]
 
 
@@ -31,3 +32,4 @@ def parse_size(text: str) -> tuple[int, int]:
 OutputFile = Annotated[Path, Parameter(validator=_not_a_folder)]
 
 PIPELINE, GATE, SOURCE = PipelineSettings(), GateSettings(), SourceSettings()
+AUTOWARE = AutowareSettings()

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from degman_core.camera.episodes import RANKED_STATES
 from degman_core.camera.gate import Verdict
+from degman_core.camera.scoring import Scored
 from degman_core.results import State
-from degman_core.watch import Scored
 
-_SERIES = ("time", "state", "s_deg", "threshold", "loss", "milliseconds", "boxes")
+_SERIES = ("time", "state", "s_deg", "threshold", "loss", "soiled", "milliseconds", "boxes")
 _TICK_STEPS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600)
 
 
@@ -69,10 +69,12 @@ class Timeline:
         self._series = {name: array("d") for name in _SERIES}
 
     def add(self, time: float, scored: Scored, verdict: Verdict) -> None:
-        values = [time, RANKED_STATES.index(verdict.state), *[np.nan] * 5]
+        values = [time, RANKED_STATES.index(verdict.state), *[np.nan] * 6]
         if result := scored.result:
             scores = (result.s_deg, result.threshold, 1 - result.retention)
-            values[2:] = (*scores, 1000 * scored.seconds, len(result.detections))
+            soiled = np.nan if result.soiled_share is None else result.soiled_share
+            boxes = len(result.detections) if result.detected else np.nan
+            values[2:] = (*scores, soiled, 1000 * scored.seconds, boxes)
         for series, value in zip(self._series.values(), values, strict=True):
             series.append(value)
 

@@ -1,50 +1,53 @@
 """The annotated video."""
 
+from contextlib import ExitStack
+from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
+import av
 import cv2
 
 from degman_core.camera.gate import Verdict
-from degman_core.errors import DegmanError
-from degman_core.frames.frame import Image
+from degman_core.camera.scoring import Scored
 from degman_core.frames.letterbox import Letterbox
 from degman_core.report.annotate import annotate
-from degman_core.storage import utf8_name
-from degman_core.watch import Scored
 
 _LONGEST_SIDE = 1920
+# In fragments until it is closed, so that a run that is killed leaves a file that plays.
+_CONTAINER = {"movflags": "hybrid_fragmented+frag_keyframe", "flush_packets": "1"}
+_ENCODER = {"preset": "ultrafast", "crf": "24", "g": "50", "colorspace": "smpte170m"}
 
 
 class VideoWriter:
-    """The first frame sets the size. Frames of other sizes are fitted into it."""
+    """H.264. The first frame sets the size, and frames of other sizes are fitted into it."""
 
     def __init__(self, path: Path, rate: float) -> None:
-        self._path, self._rate = path, round(min(max(rate, 1), 120), 2)
-        self._writer: cv2.VideoWriter | None = None
-        self._size = (0, 0)
+        self._path, self._rate = path, Fraction(min(max(rate, 1), 120)).limit_denominator(1001)
+        self._open = ExitStack()
+        self._stream: Any = None
 
     def write(self, scored: Scored, verdict: Verdict) -> None:
         picture = annotate(scored, verdict)
-        writer = self._writer or self._open(picture)
         size = picture.shape[1::-1]
-        gain = min(self._size[0] / size[0], self._size[1] / size[1])
+        stream = self._stream = self._stream or self._start(size)
+        gain = min(stream.width / size[0], stream.height / size[1])
         gain = 1 if 1 <= gain < 1.01 else gain
-        fitted = Letterbox(
-            size, (max(int(size[0] * gain), 1), max(int(size[1] * gain), 1)), self._size
-        )
-        writer.write(fitted.pad(fitted.resize(picture)))
+        content = (max(int(size[0] * gain), 1), max(int(size[1] * gain), 1))
+        fitted = Letterbox(size, content, (stream.width, stream.height))
+        planes = cv2.cvtColor(fitted.pad(fitted.resize(picture)), cv2.COLOR_BGR2YUV_I420)
+        stream.container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, format="yuv420p")))
 
-    def _open(self, picture: Image) -> cv2.VideoWriter:
-        size = picture.shape[1::-1]
+    def _start(self, size: tuple[int, int]) -> Any:
+        file = self._open.enter_context(self._path.open("wb"))
+        container = self._open.enter_context(
+            av.open(file, "w", "mp4", container_options=_CONTAINER)
+        )
+        stream: Any = container.add_stream("libx264", self._rate, options=_ENCODER)
         # The codec needs even sides.
-        self._size = Letterbox.fit(size, min(max(size), _LONGEST_SIDE), stride=2).padded
-        with utf8_name(self._path) as name:
-            codec = cv2.VideoWriter.fourcc(*"mp4v")
-            self._writer = cv2.VideoWriter(name, codec, self._rate, self._size)
-        if not self._writer.isOpened():
-            raise DegmanError(f"cannot write the video {self._path}")
-        return self._writer
+        stream.width, stream.height = Letterbox.fit(size, min(max(size), _LONGEST_SIDE), 2).padded
+        self._open.callback(lambda: container.mux(stream.encode()))
+        return stream
 
     def close(self) -> None:
-        if self._writer is not None:
-            self._writer.release()
+        self._open.close()
