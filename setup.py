@@ -6,7 +6,7 @@ from setuptools import find_packages, setup
 
 setup(
     name="degman_ros",
-    version="0.2.0",
+    version="0.3.0",
     description="Object detection that knows when its camera is degraded",
     license="AGPL-3.0-only",
     maintainer="The degman maintainers",

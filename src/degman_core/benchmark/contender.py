@@ -7,22 +7,34 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 from pydantic import BaseModel
 
-from degman_core.camera.gate import Gate
-from degman_core.camera.stream import RepeatDetector
+from degman_core.camera.camera import Camera
+from degman_core.camera.lag import Stamps
+from degman_core.camera.scoring import score_together, stage
 from degman_core.config import PipelineSettings
-from degman_core.frames import decode_image
-from degman_core.frames.frame import Image
-from degman_core.perception.pipeline import Pipeline, run_together
+from degman_core.errors import DegmanError
+from degman_core.frames.decode import decode_image, message_bytes
+from degman_core.frames.frame import Frame, Image
+from degman_core.perception.pipeline import Pipeline
 from degman_core.runtime.compiled import CompiledEngine
 from degman_core.runtime.spec import Size
 
-# Takes a frame. Gives the seconds spent before and in inference, and the number of boxes.
-Detect = Callable[[Image], tuple[float, float, int]]
+
+class Work(NamedTuple):
+    """What a frame took, in seconds, and what came of it."""
+
+    prepare: float
+    detect: float
+    boxes: int
+    repaired: bool = False
+
+
+# Takes a message, and its decoded picture.
+Detect = Callable[[Any, Image], Work]
 
 
 class Entry(BaseModel, frozen=True):
@@ -41,20 +53,23 @@ class Entry(BaseModel, frozen=True):
 
 
 def _degman(entry: Entry) -> tuple[Detect, str]:
-    pipeline, gate, repeats = Pipeline.from_settings(entry.settings), Gate(), RepeatDetector()
+    pipeline, camera = Pipeline.from_settings(entry.settings), Camera(entry.settings)
     if entry.size and isinstance(pipeline.engine, CompiledEngine):
         # As `degman build --size` does, since the rivals' exports are for one size too.
         pipeline.engine.build(entry.size)
 
-    def detect(bgr: Image) -> tuple[float, float, int]:
-        began = time.perf_counter()
-        prepared = pipeline.prepare(bgr)
+    def detect(message: Any, bgr: Image) -> Work:
+        began, now = time.perf_counter(), message.stamp
+        arrival = camera.arrive(now, Stamps(now, now), message_bytes(message))
+        staged = stage(pipeline, Frame(now, bgr), arrival.detect)
         ready = time.perf_counter()
-        (outputs,) = run_together([(pipeline, prepared)])
-        inferred = time.perf_counter()
-        result = pipeline.judge(prepared, outputs)
-        gate.observe(began, result, repeats.is_repeat(bgr))
-        return ready - began, inferred - ready, len(result.detections)
+        (scored,) = score_together([staged])
+        detected = time.perf_counter()
+        if scored.result is None:
+            raise DegmanError(scored.error)
+        camera.count(arrival, scored)
+        result = scored.result
+        return Work(ready - began, detected - ready, len(result.detections), result.enhanced)
 
     return detect, pipeline.engine.description
 
@@ -70,13 +85,16 @@ def _ultralytics(entry: Entry) -> tuple[Detect, str]:
     }
     import torch
 
-    def detect(bgr: Image) -> tuple[float, float, int]:
+    def detect(_: Any, bgr: Image) -> Work:
         (result,) = model.predict(bgr, verbose=False, **options)
         boxes = result.boxes.cpu().numpy()
         # Ultralytics sets its own number when it first predicts.
         if entry.threads and torch.get_num_threads() != entry.threads:
             torch.set_num_threads(entry.threads)
-        return result.speed["preprocess"] / 1000, result.speed["inference"] / 1000, len(boxes)
+        prepare, *detecting = (
+            result.speed[name] / 1000 for name in ("preprocess", "inference", "postprocess")
+        )
+        return Work(prepare, sum(detecting), len(boxes))
 
     return detect, ""
 
@@ -91,14 +109,16 @@ def main() -> None:
     for line in sys.stdin:
         fields = json.loads(line)
         message = SimpleNamespace(data=Path(fields.pop("file")).read_bytes(), **fields)
-        began = time.perf_counter()
+        began, used = time.perf_counter(), time.process_time()
         bgr = decode_image(message)
         decode = time.perf_counter() - began
-        prepare, infer, boxes = detect(bgr)
+        work = detect(message, bgr)
         total = time.perf_counter() - began
+        stages = [decode, work.prepare, work.detect]
         answer = {
-            "seconds": [total, decode, prepare, infer, total - decode - prepare - infer],
-            "boxes": boxes,
+            "seconds": [total, time.process_time() - used, *stages, total - sum(stages)],
+            "boxes": work.boxes,
+            "repaired": work.repaired,
             "memory": process.memory_info().rss,
             "torch": "torch" in sys.modules,
             "engine": engine,

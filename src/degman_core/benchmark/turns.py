@@ -1,11 +1,12 @@
 """Running the contenders. They take short turns, so that all meet the same machine."""
 
+import importlib.util
 import json
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from itertools import cycle, islice
 from pathlib import Path
@@ -13,36 +14,47 @@ from typing import Any, Literal
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from tqdm import tqdm
 
 from degman_core.benchmark.contender import Entry
 from degman_core.config import PipelineSettings
 from degman_core.errors import DegmanError
 from degman_core.frames.frame import Image
+from degman_core.frames.letterbox import cover
+from degman_core.frames.source import Source
 from degman_core.machine import cores
 from degman_core.perception.pipeline import Pipeline
+from degman_core.runtime.bundle import locate_bundle
 from degman_core.runtime.spec import Size
 
 Encoding = Literal["bgr", "bayer", "jpeg"]
-STAGES = ("decode", "prepare", "infer", "finish")
+# The fields of the ROS message that a camera would send, with its data in a file.
+Message = dict[str, Any]
+STAGES = ("decode", "prepare", "detect", "finish")
 
 _TURN = 10
 # Each turn starts with frames that are not counted, as caches and thread pools have gone cold.
 _WARM_UP = 2
 # For the last contender's threads to stop spinning.
 _PAUSE = 0.1
+# The frames a second that their stamps show.
+_RATE = 10
+_CROPS = 19
 
 
-def entries(pipeline: Pipeline, size: Size) -> list[Entry]:
+def entries(pipeline: Pipeline, size: Size, compiled: bool = True) -> list[Entry]:
     """degman as it is set up, and Ultralytics on the same device."""
     settings, engine = pipeline.settings, pipeline.engine
     floating = settings.model_copy(update={"precision": "auto"})
     int8 = settings.model_copy(update={"precision": "int8"})
     padded = engine.spec.letterbox(size).padded
     shape: dict[str, Any] = {"imgsz": padded[::-1], "device": engine.device}
-    on_device = {"device": engine.device}
+    on_device: dict[str, Any] = {"device": engine.device}
+    if settings.imgsz:
+        on_device["imgsz"] = engine.spec.size
     found = [Entry(name="degman", settings=floating if settings == int8 else settings, size=padded)]
-    if not pipeline.has_detector:
+    if not pipeline.has_detector or locate_bundle(settings.detector):
         return found
 
     def rival(name: str, like: PipelineSettings = floating, **options: Any) -> None:
@@ -54,7 +66,12 @@ def entries(pipeline: Pipeline, size: Size) -> list[Entry]:
         rival(f".pt, {threads} threads", predict=on_device, threads=threads)
         library, export = "OpenVINO", shape | {"format": "openvino"}
     else:
-        rival(".pt, FP16", predict=on_device | {"quantize": 16})
+        half = on_device | {"quantize": 16, "channels_last": True}
+        rival(".pt, FP16", predict=half)
+        if compiled:
+            rival(".pt, FP16, compiled", predict=half | shape | {"compile": "reduce-overhead"})
+        if not importlib.util.find_spec("tensorrt"):
+            return found
         library, export = "TensorRT", shape | {"format": "engine", "quantize": 16}
     rival(library, predict=shape, export=export)
     if settings.int8_data:
@@ -64,40 +81,45 @@ def entries(pipeline: Pipeline, size: Size) -> list[Entry]:
 
 
 def benchmark(
-    field: Sequence[Entry], frames: Sequence[Image], encoding: Encoding, count: int
+    field: Sequence[Entry], frames: Iterator[Image], encoding: Encoding, count: int
 ) -> list[dict[str, Any]]:
-    """A row for each entry: its figures, or its `error`."""
+    """A row for each entry: its figures, or its `error`. All get the same frames."""
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        messages = [
-            _message(frame, encoding, Path(folder, str(index)))
+        messages = (
+            _message(frame, encoding, Path(folder, str(index % (_WARM_UP + _TURN))))
+            | {"stamp": (index + 1) / _RATE}
             for index, frame in enumerate(frames)
-        ]
-        contenders = []
+        )
+        contenders, first = [], next(messages)
         for entry in tqdm(field, "Building and starting", leave=False, disable=None):
+            contender = stack.enter_context(closing(_Contender(entry, first)))
             # The first process fills the caches, so that the second starts warm.
-            with closing(_Contender(entry, messages)) as contender:
-                contender.start()
-            if not contender.error:
-                contender = stack.enter_context(closing(_Contender(entry, messages)))
-                contender.start()
+            if not contender.error and (entry.predict is None or entry.export):
+                contender.close()
+                contender = stack.enter_context(closing(_Contender(entry, first)))
             contenders.append(contender)
-        if contenders[0].error:
-            raise DegmanError(contenders[0].error)
+            if contenders[0].error:
+                raise DegmanError(contenders[0].error)
         for done in tqdm(range(0, count, _TURN), "Timing", leave=False, disable=None):
+            turn = [*islice(messages, _WARM_UP + min(_TURN, count - done))]
             for contender in contenders:
                 time.sleep(_PAUSE)
-                contender.take_turn(min(_TURN, count - done))
-    rows = [contender.figures() for contender in contenders]
-    timed = [(entry, row) for entry, row in zip(field, rows, strict=True) if "error" not in row]
-    ours = {entry.is_int8: row["median_ms"] for entry, row in timed if entry.predict is None}
-    for entry, row in timed:
-        if entry.predict is not None and entry.is_int8 in ours:
-            row["ratio"] = row["median_ms"] / ours[entry.is_int8]
-    return rows
+                contender.take_turn(turn)
+    if contenders[0].error:
+        raise DegmanError(contenders[0].error)
+    ours = {c.entry.is_int8: c for c in contenders if c.entry.predict is None and not c.error}
+    return [contender.figures(ours.get(contender.entry.is_int8)) for contender in contenders]
 
 
-def _message(bgr: Image, encoding: Encoding, file: Path) -> dict[str, Any]:
-    """The fields of the ROS message that a camera would send, with its data in the file."""
+def endless(source: Source, size: Size) -> Iterator[Image]:
+    """The frames at this size, cropped otherwise on each lap so that none is taken for a repeat."""
+    for crop in cycle(range(_CROPS)):
+        for picture in source.images():
+            top, left = (crop * side // 200 for side in picture.shape[:2])
+            yield cover(picture[top:, left:], size)
+
+
+def _message(bgr: Image, encoding: Encoding, file: Path) -> Message:
     if encoding == "jpeg":
         file.write_bytes(cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes())
         return {"file": str(file), "format": "jpeg"}
@@ -112,12 +134,11 @@ def _message(bgr: Image, encoding: Encoding, file: Path) -> dict[str, Any]:
 
 
 class _Contender:
-    def __init__(self, entry: Entry, messages: list[dict[str, Any]]) -> None:
-        self.error = ""
-        self._name, self._messages = entry.name, cycle(messages)
+    def __init__(self, entry: Entry, first: Message) -> None:
+        self.entry, self.error = entry, ""
         self._answers: list[Any] = []
         self._log = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
-        self._started = time.perf_counter()
+        started = time.perf_counter()
         self._process: Any = subprocess.Popen(
             [sys.executable, "-m", "degman_core.benchmark.contender", entry.model_dump_json()],
             stdin=subprocess.PIPE,
@@ -125,42 +146,52 @@ class _Contender:
             stderr=self._log,
             text=True,
         )
+        self._ask([first])
+        self._start_up = time.perf_counter() - started
 
-    def start(self) -> None:
-        self._ask(1)
-        self._start_up = time.perf_counter() - self._started
+    def take_turn(self, messages: list[Message]) -> None:
+        self._answers += self._ask(messages)[_WARM_UP:]
 
-    def take_turn(self, frames: int) -> None:
-        self._answers += self._ask(_WARM_UP + frames)[_WARM_UP:]
-
-    def figures(self) -> dict[str, Any]:
+    def figures(self, ours: "_Contender | None") -> dict[str, Any]:
         if self.error:
-            return {"name": self._name, "error": self.error}
-        total, *stages = 1000 * np.array([answer["seconds"] for answer in self._answers]).T
-        return {
-            "name": self._name,
+            return {"name": self.entry.name, "error": self.error}
+        total, cpu, *stages = times = self._milliseconds()
+        row = {
+            "name": self.entry.name,
             "engine": self._answers[-1]["engine"],
             "median_ms": np.median(total),
             "p99_ms": np.quantile(total, 0.99),
+            "cpu_ms": np.median(cpu),
             "stages_ms": dict(zip(STAGES, np.median(stages, 1), strict=True)),
             "boxes": np.mean([answer["boxes"] for answer in self._answers]),
+            "repaired": sum(answer["repaired"] for answer in self._answers),
             "memory_mb": max(answer["memory"] for answer in self._answers) / 1e6,
             "start_up_s": self._start_up,
             "imports_torch": self._answers[-1]["torch"],
         }
+        if ours and ours is not self:
+            ratios, cpu_ratios = times[:2] / ours._milliseconds()[:2]
+            low, row["ratio"], high = np.quantile(ratios, [0.25, 0.5, 0.75])
+            row |= {"ratio_quartiles": [low, high], "cpu_ratio": np.median(cpu_ratios)}
+        return row
 
     def close(self) -> None:
         self._process.kill()
-        self._process.communicate()
-        self._log.close()
+        self._process.wait()
+        for file in (self._process.stdin, self._process.stdout, self._log):
+            # Messages that were never read are flushed once more.
+            with suppress(BrokenPipeError):
+                file.close()
 
-    def _ask(self, frames: int) -> list[Any]:
+    def _milliseconds(self) -> NDArray[Any]:
+        return 1000 * np.array([answer["seconds"] for answer in self._answers]).T
+
+    def _ask(self, messages: list[Message]) -> list[Any]:
         if self.error:
             return []
+        frames = len(messages)
         with suppress(BrokenPipeError):
-            for message in islice(self._messages, frames):
-                print(json.dumps(message), file=self._process.stdin)
-            self._process.stdin.flush()
+            print(*map(json.dumps, messages), sep="\n", file=self._process.stdin, flush=True)
         answers = [json.loads(line) for line in islice(self._process.stdout, frames)]
         if len(answers) < frames:
             status = self._process.wait()

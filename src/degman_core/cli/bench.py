@@ -1,7 +1,6 @@
 """degman bench"""
 
 import json
-from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,12 +10,9 @@ from degman_core.assets import street_clip
 from degman_core.cli.options import PIPELINE, SOURCE, PipelineOptions, SourceOptions, parse_size
 from degman_core.errors import DegmanError
 from degman_core.frames import open_source
-from degman_core.frames.letterbox import cover
 from degman_core.perception.loading import with_absolute_paths
 from degman_core.perception.pipeline import Pipeline
 from degman_core.storage import set_aside
-
-_DISTINCT_FRAMES = 24
 
 
 def bench(
@@ -26,6 +22,7 @@ def bench(
     sent_as: Literal["bgr", "bayer", "jpeg"] = "bgr",
     frames: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 200,
     rivals: bool = True,
+    compiled: bool = True,
     out: Path = Path("degman-bench"),
     pipeline: PipelineOptions = PIPELINE,
     reading: SourceOptions = SOURCE,
@@ -38,40 +35,44 @@ def bench(
         sent_as: The message that each contender starts from.
         frames: How many each contender is timed on.
         rivals: Time Ultralytics too.
+        compiled: On a GPU, also time it under torch.compile, which takes minutes to start.
         out: The folder for bench.json.
     """
-    from degman_core.benchmark.turns import benchmark, entries
+    from degman_core.benchmark.turns import benchmark, endless, entries
 
     sizes = [parse_size(text) for text in size]
     footage = open_source(source, reading) if source else street_clip()
-    if not (pictures := [*islice(footage.images(), _DISTINCT_FRAMES)]):
+    if next(footage.images(), None) is None:
         raise DegmanError(f"{source} gave no usable frame")
     loaded, results = Pipeline.from_settings(with_absolute_paths(pipeline)), {}
     for width, height in sizes:
-        clip = [cover(picture, (width, height)) for picture in pictures]
-        repaired = sum(loaded.for_camera()(frame).enhanced for frame in clip)
-        field = [e for e in entries(loaded, (width, height)) if rivals or e.predict is None]
-        results[f"{width}x{height}"] = rows = benchmark(field, clip, sent_as, frames)
+        field = entries(loaded, (width, height), compiled)
+        field = [entry for entry in field if rivals or entry.predict is None]
+        rows = benchmark(field, endless(footage, (width, height)), sent_as, frames)
+        results[f"{width}x{height}"] = rows
         print(
             f"\n{width}x{height} {sent_as}, {rows[0]['engine']}, "
-            f"{repaired} of {len(clip)} distinct frames repaired"
+            f"{rows[0]['repaired']} of {frames} frames repaired"
         )
         _show(rows)
     set_aside(out, ["bench.json"])
     (out / "bench.json").write_text(json.dumps(results, indent=1), "utf-8")
-    print("\nTimes are in ms. Ratio is their median over degman's of like precision.")
+    print("\nTimes are in ms. Ratio is their time for a frame over degman's of like precision:")
+    print("its median, and the range of the middle half of the frames.")
     print(f"Wrote {out / 'bench.json'}")
 
 
 def _show(rows: list[dict[str, Any]]) -> None:
-    titles = ("median", "p99", "ratio", *rows[0]["stages_ms"], "boxes", "MB", "start s")
-    print(" " * 27, *(f"{title:>7}" for title in titles))
+    titles = ["median", "p99", "CPU", "ratio", "from", "to"]
+    titles += [*rows[0]["stages_ms"], "boxes", "MB", "start s"]
+    print(" " * 31, *(f"{title:>7}" for title in titles))
     for row in rows:
         if "error" in row:
-            print(f"{row['name']:<27}  did not run: {row['error']}")
+            print(f"{row['name']:<31}  did not run: {row['error']}")
             continue
-        cells = [f"{row['median_ms']:.1f}", f"{row['p99_ms']:.1f}"]
-        cells += [f"{row['ratio']:.2f}x" if "ratio" in row else ""]
+        cells = [f"{row[name]:.1f}" for name in ("median_ms", "p99_ms", "cpu_ms")]
+        ratios = [row["ratio"], *row["ratio_quartiles"]] if "ratio" in row else []
+        cells += [f"{ratio:.2f}x" for ratio in ratios] or [""] * 3
         cells += [f"{value:.1f}" for value in (*row["stages_ms"].values(), row["boxes"])]
         cells += [f"{row['memory_mb']:.0f}", f"{row['start_up_s']:.1f}"]
-        print(f"{row['name']:<27}", *(f"{cell:>7}" for cell in cells))
+        print(f"{row['name']:<31}", *(f"{cell:>7}" for cell in cells))

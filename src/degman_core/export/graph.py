@@ -1,12 +1,14 @@
 """Detector, monitor and enhancer as one torch module, from uint8 pixels to raw outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import cycle
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from ultralytics.nn.modules import OBB, RTDETRDecoder
+from ultralytics.nn.modules import OBB, RTDETRDecoder, YOLOEDetect
 
 from degman_core.errors import DegmanError
 from degman_core.frames.letterbox import STRIDE
@@ -19,6 +21,8 @@ from degman_core.runtime.spec import GraphSpec, ModelFiles, Variant
 
 DEFAULT_SIZE = 640
 _TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+# Runs branches that do not depend on each other, and gives their results.
+RunAll = Callable[[Sequence[Callable[[], Any]]], list[Any]]
 
 
 class Graph(nn.Module):
@@ -61,30 +65,37 @@ class Graph(nn.Module):
         return self
 
     def forward(self, letterboxed: Tensor, stretched: Tensor | None = None) -> tuple[Tensor, ...]:
+        return self.compute(_in_turn, letterboxed, stretched)
+
+    def compute(
+        self, run_all: RunAll, letterboxed: Tensor, stretched: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
         image = layers.scale(letterboxed)
-        outputs: list[Tensor] = []
         features: list[Tensor] = []
+        branches = []
         if self.monitor is not None:
             if self.monitor.layers is None:
                 features = self._layers(self.monitor.depth, image, features)
-            outputs += self.monitor(image, features)
+            branches.append(partial(self.monitor, image, features))
         if self.spec.head is not None:
-            if stretched is not None:
-                image, features = layers.scale(stretched), []
+            given = (image, features) if stretched is None else (layers.scale(stretched), [])
+            branches.append(partial(self._from_stem, run_all, *given))
+        return tuple(output for outputs in run_all(branches) for output in outputs)
+
+    def _from_stem(self, run_all: RunAll, image: Tensor, done: Sequence[Tensor]) -> list[Tensor]:
+        features = self._layers(self.spec.stem, image, done)
+        stem = features[: self.spec.stem]
+        if self.enhancer is not None:
+            features = self.enhancer(image, self._layers(self.enhancer.depth, image, features))
             features = self._layers(self.spec.stem, image, features)
-            stem = features[: self.spec.stem]
-            if self.enhancer is not None:
-                features = self.enhancer(image, self._layers(self.enhancer.depth, image, features))
-                features = self._layers(self.spec.stem, image, features)
-                stem += features[: self.spec.stem]
-            outputs += self._detect(image, features) + stem
-        return tuple(outputs)
+            stem += features[: self.spec.stem]
+        return self._detect(run_all, image, features) + stem
 
     def _layers(self, count: int, image: Tensor, done: Sequence[Tensor]) -> list[Tensor]:
         image = as_input(self.detector, image)
         return layers.run_layers(self.detector.model[:count], image, done)
 
-    def _detect(self, image: Tensor, features: Sequence[Tensor]) -> list[Tensor]:
+    def _detect(self, run_all: RunAll, image: Tensor, features: Sequence[Tensor]) -> list[Tensor]:
         head = self.detector.model[-1]
         # A backend that cuts the graph runs one head for both variants, and so applies this itself.
         logit_penalty = self.spec.logit_penalty * (self.enhancer is not None and not self.spec.stem)
@@ -93,17 +104,24 @@ class Graph(nn.Module):
             boxes, confidence, class_id = head([*map(cast, levels)])[0].split([4, 1, 1], 2)
             confidence = (confidence[..., 0].logit(1e-6) - logit_penalty).sigmoid()
             return [boxes, confidence, class_id[..., 0].int()]
-        logits = layers.run_branch(head, "cls_head", levels)
+        branches = layers.head_branches(head)
+        parts = [*branches["cls_head"], *(() if self.spec.sparse else branches["box_head"])]
+        maps = run_all([partial(part, level) for part, level in zip(parts, cycle(levels))])
+        logits, bins = maps[: len(levels)], maps[len(levels) :]
         if self.spec.sparse:
             best = torch.cat([level.amax(1).flatten(1) for level in logits], 1)
             return [(best - logit_penalty).sigmoid(), *levels, *logits]
         # Distances stay in strides and anchors are added later, so half precision costs no pixels.
-        boxes = cast(head.dfl(_joined(layers.run_branch(head, "box_head", levels))))
+        boxes = cast(head.dfl(_joined(bins)))
         if isinstance(head, OBB):
             boxes = _upright(boxes, layers.angles(head, levels))
         scores = cast(_joined(logits))
         best = scores.amax(1, keepdim=True)
         return [boxes.transpose(1, 2), (best[:, 0] - logit_penalty).sigmoid(), _where(scores, best)]
+
+
+def _in_turn(branches: Sequence[Callable[[], Any]]) -> list[Any]:
+    return [branch() for branch in branches]
 
 
 def _joined(levels: list[Tensor]) -> Tensor:
@@ -180,4 +198,5 @@ def _describe(detector: Any, size: int) -> dict[str, Any]:
         "names": tuple(str(names[class_id]) for class_id in range(len(names))),
         "strides": () if queries else tuple(int(value) for value in head.stride),
         "size": _rounded_up(size, stride),
+        "agnostic_nms": isinstance(head, YOLOEDetect),
     }

@@ -8,11 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from ultralytics.nn.modules import (
-    C2fAttn, Detect, ImagePoolingAttn, RTDETRDecoder, WorldDetect, YOLOEDetect,
+    Detect,
+    RTDETRDecoder,
+    WorldDetect,
+    YOLOEDetect,
 )
-from ultralytics.nn.tasks import load_checkpoint, parse_model
+from ultralytics.nn.tasks import BaseModel, load_checkpoint, parse_model
 
 from degman_core.errors import DegmanError
+from degman_core.models.vocabulary import bind_vocabulary
 from degman_core.models.weights import WeightFile
 
 # Relative distance between probe responses. 8-bit rounding moves them by about 0.04, another
@@ -25,16 +29,22 @@ def load_detector(path: Path, fuse: bool = True) -> Any:
     try:
         model, _ = load_checkpoint(str(path))
     except Exception as error:  # Unpickling a foreign file can raise anything.
-        raise DegmanError(f"{path} is not an Ultralytics checkpoint: {error}") from error
-    head = model.model[-1]
-    if isinstance(head, WorldDetect | YOLOEDetect):
-        _bind_vocabulary(model, path)
-    elif not isinstance(head, Detect | RTDETRDecoder):
+        reason = first_line(error)
+        raise DegmanError(f"{path} is not an Ultralytics checkpoint: {reason}") from error
+    head = model.model[-1] if isinstance(model, BaseModel) else model
+    if not isinstance(head, Detect | RTDETRDecoder):
         raise DegmanError(f"{path} predicts no boxes: its head is {type(head).__name__}")
     if isinstance(head, Detect) and head.cv2 is not None:
         head.end2end = False
+    if isinstance(head, WorldDetect | YOLOEDetect):
+        bind_vocabulary(model, path)
     _take_colour(next(m for m in model.modules() if isinstance(m, nn.Conv2d)), path)
     return (model.fuse(verbose=False) if fuse else model).requires_grad_(False)
+
+
+def first_line(error: Exception) -> str:
+    """Of a library's message, which can run to pages."""
+    return (str(error).removeprefix("ERROR ❌️").strip() or repr(error)).splitlines()[0]
 
 
 def _take_colour(first: nn.Conv2d, path: Path) -> None:
@@ -44,34 +54,6 @@ def _take_colour(first: nn.Conv2d, path: Path) -> None:
         first.in_channels = 3
     if first.in_channels != 3:
         raise DegmanError(f"{path} takes {first.in_channels} channels; a camera gives 1 or 3")
-
-
-class _WithText(nn.Module):
-    """A part of YOLO-World, for the class names that its checkpoint was saved with."""
-
-    text: Tensor
-
-    def __init__(self, part: Any, text: Tensor) -> None:
-        super().__init__()
-        self.part, self.f = part, getattr(part, "f", -1)
-        self.register_buffer("text", text.float())
-
-    def forward(self, features: Tensor) -> Tensor:
-        return self.part(features, self.text.expand(features.shape[0], -1, -1))
-
-
-def _bind_vocabulary(model: Any, path: Path) -> None:
-    head = model.model[-1]
-    if isinstance(head, YOLOEDetect) or any(isinstance(m, ImagePoolingAttn) for m in model.model):
-        raise DegmanError(
-            f"{path} takes prompts as it runs (YOLOE, or YOLO-World before v2), which degman "
-            "cannot give; use YOLO-World v2, or a detector with fixed classes"
-        )
-    for index, layer in enumerate(model.model):
-        if isinstance(layer, C2fAttn):
-            model.model[index] = _WithText(layer, model.txt_feats)
-    for index, contrast in enumerate(head.cv4):
-        head.cv3[index] = nn.Sequential(head.cv3[index], _WithText(contrast, model.txt_feats))
 
 
 def head_branches(head: Any) -> dict[str, Any]:

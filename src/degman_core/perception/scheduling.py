@@ -33,7 +33,9 @@ class Scheduler:
             self.engine.tune(size, self._waits)
         self._waits = False
 
-    def complete(self, job: "Job", first: "Pass", enhanced: bool, repaired: Inputs | None) -> Outputs:
+    def complete(
+        self, job: "Job", first: "Pass", enhanced: bool, repaired: Inputs | None
+    ) -> Outputs:
         """Outputs that hold the boxes, of the repaired picture if there is one."""
         variant = Variant.ENHANCED if enhanced else Variant.DETECTOR if repaired else Variant.PLAIN
         self.guess = Variant.MONITOR if repaired else variant

@@ -14,7 +14,16 @@ from degman_core.frames.letterbox import cover
 from degman_core.manifold import s_deg
 from degman_core.results import Detections
 from degman_core.runtime.boxes import candidates
-from degman_core.runtime.spec import Engine, GraphSpec, Inputs, Outputs, Size, Tensors, Variant, named
+from degman_core.runtime.spec import (
+    Engine,
+    GraphSpec,
+    Inputs,
+    Outputs,
+    Size,
+    Tensors,
+    Variant,
+    named,
+)
 
 # Runs one variant of a graph on some frames, with boxes above this confidence.
 Run = Callable[..., list[Outputs]]
@@ -57,7 +66,8 @@ def photographs() -> Tensors:
 
 def known_pictures(size: Size, reference: Tensors) -> list[Image]:
     """Stripes that drive activations to their extremes, then clean, hazy and noisy views."""
-    street, stadium = (np.asarray(cv2.imdecode(reference[n], cv2.IMREAD_COLOR)) for n in _PHOTOGRAPHS)
+    files = (reference[name] for name in _PHOTOGRAPHS)
+    street, stadium = (np.asarray(cv2.imdecode(file, cv2.IMREAD_COLOR)) for file in files)
     street, stadium = cover(street[200:1000], size), cover(stadium, size)
     noise = np.random.default_rng(0).integers(-40, 41, street.shape)
     y, x = np.indices(size[::-1])
@@ -109,7 +119,7 @@ def record_reference(engine: Engine) -> Tensors:
 def recorded(reference: Tensors, variant: Variant) -> list[Tensors]:
     prefixes = [f"{variant}/{index}/" for index in range(KNOWN)]
     return [
-        {key.removeprefix(start): value for key, value in reference.items() if key.startswith(start)}
+        {key.removeprefix(start): reference[key] for key in reference if key.startswith(start)}
         for start in prefixes
     ]
 

@@ -59,9 +59,10 @@ def decode_boxes(
     keep = np.arange(len(found))
     if spec.head == "anchors" and len(found):
         rectangles = np.hstack([found.xyxy[:, :2], found.xyxy[:, 2:] - found.xyxy[:, :2]])
+        groups = found.class_id * (not spec.agnostic_nms)
         keep = np.asarray(
             cv2.dnn.NMSBoxesBatched(
-                rectangles.tolist(), found.confidence.tolist(), found.class_id.tolist(), 0, iou
+                rectangles.tolist(), found.confidence.tolist(), groups.tolist(), 0, iou
             )
         )
     found = found.select(keep[:MAX_DETECTIONS])

@@ -17,12 +17,23 @@ FORMAT_VERSION = 1
 FOLDER, _INDEX = "bundle", "bundle.json"
 
 
-class _Index(BaseModel):
-    format_version: int = FORMAT_VERSION
-    detector: str = ""
-    imgsz: int = 0
+class _Version(BaseModel):
+    """All that every format has in common."""
+
+    format_version: int
+
+
+class _Index(_Version):
+    detector: str
+    imgsz: int
     # A digest of each file.
-    files: dict[str, str] = {}
+    files: dict[str, str]
+    # Of the above.
+    checksum: str = ""
+
+    def sealed(self) -> "_Index":
+        checksum = digest(self.model_dump_json(exclude={"checksum"}))
+        return self.model_copy(update={"checksum": checksum})
 
 
 def locate_bundle(detector: str) -> Path | None:
@@ -51,8 +62,8 @@ def write_bundle(
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
     digests = {str(path.relative_to(folder)): digest(path.read_bytes()) for path in paths}
     name = files.detector.name if files.detector else "none"
-    text = _Index(detector=name, imgsz=spec.size, files=digests).model_dump_json(indent=1)
-    (folder / _INDEX).write_text(text, "utf-8")
+    listed = _Index(format_version=FORMAT_VERSION, detector=name, imgsz=spec.size, files=digests)
+    (folder / _INDEX).write_text(listed.sealed().model_dump_json(indent=1), "utf-8")
 
 
 def read_bundle(folder: Path) -> ModelFiles:
@@ -79,16 +90,28 @@ def _name(precision: str, on_cpu: bool) -> str:
 
 @lru_cache(4)
 def _checked(folder: Path, state: str) -> _Index:
+    """`state` is for the cache of calls: a changed folder is checked again."""
     try:
-        index = _Index.model_validate_json((folder / _INDEX).read_bytes())
-        if index.format_version > FORMAT_VERSION:
+        text = (folder / _INDEX).read_bytes()
+        if (version := _Version.model_validate_json(text).format_version) != FORMAT_VERSION:
             raise DegmanError(
-                f"the bundle {folder} has format version {index.format_version}; upgrade degman"
+                f"the bundle {folder} has format version {version}, and this degman reads "
+                f"{FORMAT_VERSION}; use the same degman as built it, or build it again"
             )
-        changed = [n for n, sum in index.files.items() if digest((folder / n).read_bytes()) != sum]
-    except (OSError, ValidationError) as error:
-        problem = error if isinstance(error, OSError) else f"{_INDEX} does not parse"
-        raise DegmanError(f"the bundle {folder} is damaged: {problem}") from error
-    if changed or not index.files:
-        raise DegmanError(f"the bundle {folder} is damaged: {[*changed, _INDEX][0]} has changed")
+        index = _Index.model_validate_json(text)
+        if index != index.sealed():
+            raise _damaged(folder, f"{_INDEX} has changed")
+        for name, expected in index.files.items():
+            if digest((folder / name).read_bytes()) != expected:
+                raise _damaged(folder, f"{name} has changed")
+    except FileNotFoundError as error:
+        raise _damaged(folder, f"{error.filename} is missing") from error
+    except OSError as error:
+        raise DegmanError(f"cannot read the bundle {folder}: {error}") from error
+    except ValidationError as error:
+        raise _damaged(folder, f"{_INDEX} does not parse") from error
     return index
+
+
+def _damaged(folder: Path, problem: str) -> DegmanError:
+    return DegmanError(f"the bundle {folder} is damaged: {problem}. Copy or build it again")

@@ -27,8 +27,8 @@ _MOST_BYTES, _UNUSED_SECONDS = 2 << 30, 7 * 86_400
 @cache
 def code_identity() -> str:
     """Changes with anything that could change a graph, or the pictures that it is checked on."""
-    folders = ("degradations", "export", "models", "runtime")
-    parts = ("assets.py", "frames/letterbox.py", *(f"{folder}/*.py" for folder in folders))
+    parts = ["assets.py", "frames/letterbox.py", "degradations/*.py", "export/*.py", "models/*.py"]
+    parts += [f"runtime/{name}.py" for name in ("accuracy", "boxes", "graph_cache", "spec")]
     code = sorted(path for pattern in parts for path in _PACKAGE.glob(pattern))
     return digest(
         *(importlib.metadata.version(library) for library in ("torch", "ultralytics")),

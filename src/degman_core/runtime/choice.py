@@ -37,15 +37,19 @@ def open_engine(files: ModelFiles, settings: EngineSettings, load: Load = ONE_CA
     """The fastest engine that the settings allow and that passes its checks."""
     if settings.precision == "int8" and not files.bundle:
         _int8_data(settings)
-    failure: DegmanError | None = None
+    failures: dict[str, DegmanError] = {}
     for attempt in _attempts(files, settings, load):
-        if failure is not None:
-            logger.warning("%s. Trying the next fastest.", failure)
         try:
-            return attempt()
+            engine = attempt()
         except (EngineError, InferenceError) as error:
-            failure = error
-    raise failure or EngineError(
+            failures[str(error)] = error
+        else:
+            for failure in failures:
+                logger.warning("%s. The next fastest is taken.", failure)
+            return engine
+    if failures:
+        raise EngineError("; and then ".join(failures)) from [*failures.values()][-1]
+    raise EngineError(
         f"no backend here runs {settings.precision} on {settings.device}; on a GPU, INT8 and "
         "bundles need TensorRT"
     )
@@ -60,8 +64,7 @@ def graph_for(files: ModelFiles, settings: EngineSettings, on_cpu: bool) -> Expo
         return bundle.graph_in(files.bundle, precision, on_cpu)
     if precision == "int8" and files.detector is None:
         raise DegmanError("int8 needs a detector: the monitor is never quantised")
-    if not _installed("torch", "ultralytics"):
-        raise DegmanError(NEEDS_A_BUNDLE)
+    _require_torch()
     if precision == "int8":
         return quantised_graph(files, _int8_data(settings), for_tensorrt=not on_cpu)
     return exported_graph(files, precision, on_cpu)
@@ -110,6 +113,7 @@ def _fastest_float(backend: str, device: str) -> str:
 
 
 def _open_torch(files: ModelFiles, settings: EngineSettings, load: Load) -> Engine:
+    _require_torch()
     from degman_core.export.graph import assemble
     from degman_core.export.torch_backend import TorchEngine
 
@@ -182,6 +186,11 @@ def _has_nvidia_driver() -> bool:
     except OSError:
         return False
     return True
+
+
+def _require_torch() -> None:
+    if not _installed("torch", "ultralytics"):
+        raise DegmanError(NEEDS_A_BUNDLE)
 
 
 def _has_tensorrt() -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from safetensors.numpy import load_file, save
 
+from degman_core.errors import DegmanError, EngineError
 from degman_core.runtime import cache
 from degman_core.runtime.accuracy import record_reference
 from degman_core.runtime.spec import GraphSpec, ModelFiles, Tensors, Variant
@@ -92,6 +93,18 @@ def _quantise(
 
 def _export(files: ModelFiles, precision: str, on_cpu: bool, folder: Path) -> None:
     logger.info("Exporting the model, once, to %s", folder)
+    from degman_core.models.detector import first_line
+
+    try:
+        _write_graph(files, precision, on_cpu, folder)
+    except (DegmanError, OSError):
+        raise
+    except Exception as error:  # A checkpoint can hold layers of any kind.
+        model = files.detector or "the monitor"
+        raise EngineError(f"{model} cannot be exported: {first_line(error)}") from error
+
+
+def _write_graph(files: ModelFiles, precision: str, on_cpu: bool, folder: Path) -> None:
     from degman_core.export.graph import assemble
     from degman_core.export.streamline import box_branch_weights, streamline
     from degman_core.export.to_onnx import export_onnx

@@ -106,6 +106,8 @@ class GraphSpec(BaseModel, frozen=True):
     names: tuple[str, ...]
     strides: tuple[int, ...]
     size: int
+    # A box also suppresses those of other classes, as Ultralytics has it for YOLOE.
+    agnostic_nms: bool = False
     # Which of `ModelFiles.monitors` fitted, and whether the enhancer did.
     monitor: int | None
     enhancer: bool
