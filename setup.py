@@ -1,8 +1,14 @@
 """All metadata is here: Humble's setuptools cannot read it from pyproject.toml."""
 
+import re
 from glob import glob
+from pathlib import Path
 
 from setuptools import find_packages, setup
+
+LINES = Path(__file__).resolve().with_name("requirements-runtime.txt").read_text().splitlines()
+# Without the upper bounds, and with the OpenCV that Ultralytics wants: two would clash.
+RUNTIME = [re.sub("-headless|,<.*", "", line) for line in LINES if not line.startswith("#")]
 
 setup(
     name="degman_ros",
@@ -21,34 +27,12 @@ setup(
         ("share/degman_ros/config", glob("config/*")),
     ],
     install_requires=[
-        "av>=14.1",
-        "cyclopts>=4",
-        "filelock",
-        "imagesize>=2",
-        "jinja2>=3",
-        "lap>=0.5.12",
-        "mcap>=1.2",
-        "mcap-protobuf-support",
-        "natsort",
-        "numpy",
+        *RUNTIME,
         "onnx",
-        "opencv-python>=4.7",
-        "openvino>=2025.0",
-        # Beside an older one, such as Ubuntu 22.04's, a new setuptools fails in colcon.
-        "packaging>=24.2",
         "pillow",
-        "platformdirs",
         "polars>=1.20",
-        "psutil",
-        "pydantic>=2.7",
-        "pyyaml",
-        "rosbags>=0.11",
-        "safetensors",
-        "threadpoolctl>=3",
         "torch>=2.5",
-        "tqdm",
         "ultralytics>=8.4.190,<8.5",
-        "zstandard",
     ],
     extras_require={
         "eval": [

@@ -1,6 +1,8 @@
 # Unbuilt: nobody has run this file yet. It is for JetPack 6.1 and 6.2.
+#   degman build --no-engine --out degman-build     # on a workstation; copy the folder over
 #   docker build -f docker/jetson.Dockerfile -t degman .
-#   docker run --rm --runtime nvidia --network host --ipc host -v degman:/data degman
+#   docker run --rm --runtime nvidia --network host --ipc host -v degman:/data \
+#       -v "$PWD/degman-build:/bundle:ro" degman
 FROM nvcr.io/nvidia/l4t-jetpack:r36.4.0
 
 ENV ROS_DISTRO=humble PATH=/usr/local/cuda/bin:$PATH
@@ -15,10 +17,10 @@ RUN apt-get update \
     && rosdep init
 
 COPY . /opt/degman/src/degman
-# torch only exports the graph here, so the CPU build will do. TensorRT is JetPack's.
-RUN /opt/degman/src/degman/docker/install.sh "numpy<2" "torch<2.10" pycuda
+# No torch: the detector is a bundle. TensorRT is JetPack's.
+RUN /opt/degman/src/degman/docker/install.sh -r src/degman/requirements-runtime.txt "numpy<2" pycuda
 
 # Engines are built on first use, for the machine that runs them, and kept in the volume.
 ENV DEGMAN_CACHE=/data/cache DEGMAN_MODELS=/data/models
 ENTRYPOINT ["/opt/degman/src/degman/docker/entrypoint.sh"]
-CMD ["ros2", "launch", "degman_ros", "monitor.launch.py"]
+CMD ["ros2", "launch", "degman_ros", "monitor.launch.py", "detector:=/bundle"]
