@@ -13,6 +13,7 @@
   <exec_depend>python3-pip</exec_depend>
   <exec_depend>python3-venv</exec_depend>
 
+  <exec_depend>ament_index_python</exec_depend>
   <exec_depend>builtin_interfaces</exec_depend>
   <exec_depend>diagnostic_msgs</exec_depend>
   <exec_depend>geometry_msgs</exec_depend>
@@ -22,12 +23,16 @@
   <exec_depend>rcl_interfaces</exec_depend>
   <exec_depend>rclpy</exec_depend>
   <exec_depend>ros2launch</exec_depend>
+  <exec_depend>rosgraph_msgs</exec_depend>
   <exec_depend>rviz2</exec_depend>
   <exec_depend>sensor_msgs</exec_depend>
   <exec_depend>std_msgs</exec_depend>
   <exec_depend>std_srvs</exec_depend>
   <exec_depend>vision_msgs</exec_depend>
   <exec_depend>visualization_msgs</exec_depend>
+
+  <!-- Optional, and loaded only where a topic or `autoware` needs them: nav_msgs, foxglove_msgs,
+       ffmpeg_image_transport_msgs, tier4_perception_msgs and autoware_perception_msgs. -->
 
   <test_depend>python3-pytest</test_depend>
 

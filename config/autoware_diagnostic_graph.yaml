@@ -6,6 +6,10 @@
 # A closed gate then ends autonomous mode while a comfortable stop stays available. Linking it
 # under /autoware/perception instead removes the comfortable stop too, and so forces an emergency
 # stop.
+#
+# Under simulated time, launch degman with use_sim_time:=true. The aggregator times a status out by
+# its stamp; should you forget, degman still stamps its diagnostics by /clock.
+# For a degman in a namespace, `node` is its full name, such as /robot1/degman.
 units:
   # Autoware allows a mode only at OK, so WARN (degraded) ends it too. To drive on while degraded,
   # wrap the link in a warn-to-ok unit.

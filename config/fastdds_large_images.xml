@@ -1,8 +1,10 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!--
-  Fast DDS loses nearly every large best-effort frame under its defaults. Export
-  FASTRTPS_DEFAULT_PROFILES_FILE=<this file> for the camera's process above all, and for degman's.
-  UDP stays, so that other hosts remain reachable.
+  Under its defaults Fast DDS is slow with large frames, and loses nearly all best-effort ones.
+  Export FASTRTPS_DEFAULT_PROFILES_FILE=<this file> for the camera's process; from Kilted on, the
+  variable is FASTDDS_DEFAULT_PROFILES_FILE. The launch files do so for what they start.
+  UDP stays, so that other hosts remain reachable. With ROS_LOCALHOST_ONLY=1, take
+  fastdds_large_images_localhost.xml instead.
 -->
 <profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <transport_descriptors>

@@ -1,18 +1,18 @@
 # Every parameter of the degman node, at its default. Copy this file and pass it as config:=FILE.
 # Those marked (live) can change while the node runs; the rest only while it is unconfigured.
+# six_cameras.yaml shows how a camera's block overrides them.
 /**/degman:
   ros__parameters:
     # Configure and activate without a lifecycle manager.
     autostart: true
 
     # --- Model ---
-    # Ultralytics weights, by path or name. "none" runs the monitor and the gate alone.
+    # Ultralytics weights, by path or name, or a bundle from `degman build --out`.
+    # "none" runs the monitor and the gate alone.
     detector: yolo11n.pt
     # Weight files from `degman train`. "auto" takes the shipped ones that fit the detector.
     monitor: auto
     enhancer: auto
-    # "auto" repairs only the frames that gain from it; or on, or off.
-    enhance: auto
     # auto, tensorrt, openvino or torch; and auto, cpu, cuda or cuda:N.
     backend: auto
     device: auto
@@ -22,17 +22,35 @@
     precision: auto
     # ...which is calibrated on this footage: a folder of images, a video or a bag.
     int8_data: ""
-    # (live) Least confidence of a detection, and the overlap at which NMS drops the weaker box.
+
+    # --- Frames and detections (live, but for imgsz; a camera's block can override each) ---
+    # The network's long side; 0 takes the detector's own. Each distinct size loads an engine.
+    imgsz: 0
+    # Degrees clockwise that turn the frames upright: 0, 90, 180 or 270.
+    rotate: 0
+    # A picture that is black where the camera sees the vehicle or nothing.
+    mask: ""
+    # Names of the classes to keep, such as [person, car]; "" keeps all.
+    classes: ""
+    # Least confidence of a detection, and the overlap at which NMS drops the weaker box.
     confidence: 0.25
     iou: 0.7
+    # "auto" repairs only the frames that gain from it; or on, or off.
+    enhance: auto
+    # Give each detection an identity over time.
+    track: true
+    # The most frames a second to detect on; 0 is all. The gate still sees every frame.
+    detect_rate: 0.0
 
-    # --- Levels ---
+    # --- Levels (live; a camera's block can override each) ---
     # A file from `degman calibrate`, for cameras that have none of their own.
     calibration: ""
-    # (live) A degraded frame with less retention than this is unsafe.
+    # A flagged frame with less retention than this is unsafe.
     retention_floor: 0.5
+    # The soiled share of the view, weighted by place, that flags a frame.
+    max_soiling: 0.04
 
-    # --- Gate (all live) ---
+    # --- Gate (live; a camera's block can override each) ---
     # It closes when bad_frames of the last window frames are bad...
     window: 5
     bad_frames: 3
@@ -43,12 +61,20 @@
     release_ratio: 0.85
     # Count the state "degraded" as safe.
     allow_degraded: false
-    # Accept identical frames, as simulators send. A frozen camera then goes unnoticed.
+    # Turn the freeze checks off, for simulators. A frozen camera then goes unnoticed.
     allow_repeats: false
     # Seconds that frames may fall behind their recent lag. This needs no synchronised clock.
     max_extra_lag: 0.5
     # Seconds that a stamp may be from the node's clock. Needs synchronised clocks; 0 is off.
     max_age: 0.0
+
+    # --- The vehicle ---
+    # An Odometry or Twist topic, which tells a standing vehicle from a frozen picture.
+    odometry: ""
+    # Also publish Autoware's message, on ~/<camera>/rois. Fixed at start-up.
+    autoware: false
+    # (live) Changes to its label map, such as [forklift=TRUCK, dog=ANIMAL].
+    autoware_labels: ""
 
     # --- The service ~/<camera>/calibrate (all live) ---
     calibration_frames: 200
@@ -60,9 +86,11 @@
     # The list itself is fixed at start-up.
     cameras: [camera]
     # camera:
-    #   # Its Image or CompressedImage topic; /<name>/image_raw if empty.
+    #   # Its image or video topic; <name>/image_raw, in the node's namespace, if empty.
     #   image: ""
-    #   # Its own file from `degman calibrate`.
+    #   # (live) Whether ~/safe needs this camera.
+    #   required: true
+    #   # (live) Its own file from `degman calibrate`.
     #   calibration: ""
     #   # "auto" matches the publisher; or reliable, or best_effort.
     #   reliability: auto

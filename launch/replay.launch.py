@@ -1,20 +1,27 @@
 """ros2 launch degman_ros replay.launch.py source:=PATH [rviz:=true] [degrade:="fog:4@2-5"]"""
 
-from launch import LaunchDescription
+import os
+from pathlib import Path
+
+from ament_index_python.packages import get_package_share_directory
+from launch import LaunchContext, LaunchDescription
 from launch.actions import (
     DeclareLaunchArgument,
     IncludeLaunchDescription,
+    OpaqueFunction,
     RegisterEventHandler,
     Shutdown,
 )
 from launch.conditions import IfCondition
 from launch.event_handlers import OnProcessExit
 from launch.launch_description_sources import PythonLaunchDescriptionSource
-from launch.substitutions import LaunchConfiguration, PathJoinSubstitution
+from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
-from launch_ros.substitutions import FindPackageShare
 
+from degman_ros.launching import fail_with_process, process_environment
+
+SHARE = Path(get_package_share_directory("degman_ros"))
 # Name, type, default, description.
 ARGUMENTS = (
     ("source", str, None, "An image folder, a video, a KITTI raw drive or a bag."),
@@ -27,13 +34,35 @@ ARGUMENTS = (
 )
 
 
-def generate_launch_description() -> LaunchDescription:
-    share = FindPackageShare("degman_ros")
-    monitor = PathJoinSubstitution([share, "launch", "monitor.launch.py"])
+def _nodes(context: LaunchContext) -> list[Node]:
+    shared = {
+        "namespace": context.launch_configurations["namespace"] or None,
+        "additional_env": process_environment(os.environ, SHARE / "config"),
+        "on_exit": fail_with_process,
+    }
     parameters = {
         name: ParameterValue(LaunchConfiguration(name), value_type=kind)
         for name, kind, *_ in ARGUMENTS
     }
+    return [
+        Node(
+            package="degman_ros",
+            executable="degman_replay",
+            output="screen",
+            parameters=[parameters],
+            **shared,
+        ),
+        Node(
+            package="rviz2",
+            executable="rviz2",
+            arguments=["-d", str(SHARE / "config/degman.rviz")],
+            condition=IfCondition(LaunchConfiguration("rviz")),
+            **shared,
+        ),
+    ]
+
+
+def generate_launch_description() -> LaunchDescription:
     return LaunchDescription(
         [
             *(
@@ -43,20 +72,9 @@ def generate_launch_description() -> LaunchDescription:
             DeclareLaunchArgument("rviz", default_value="false", description="Open rviz2."),
             RegisterEventHandler(OnProcessExit(on_exit=[Shutdown()])),
             IncludeLaunchDescription(
-                PythonLaunchDescriptionSource(monitor),
-                launch_arguments=[("image", "/camera/image_raw")],
+                PythonLaunchDescriptionSource(str(SHARE / "launch/monitor.launch.py")),
+                launch_arguments=[("image", "camera/image_raw")],
             ),
-            Node(
-                package="degman_ros",
-                executable="degman_replay",
-                output="screen",
-                parameters=[parameters],
-            ),
-            Node(
-                package="rviz2",
-                executable="rviz2",
-                arguments=["-d", PathJoinSubstitution([share, "config", "degman.rviz"])],
-                condition=IfCondition(LaunchConfiguration("rviz")),
-            ),
+            OpaqueFunction(function=_nodes),
         ]
     )

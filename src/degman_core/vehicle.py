@@ -20,7 +20,7 @@ from degman_core.config import (
 )
 from degman_core.errors import DegmanError
 
-ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides.")
+_ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides.")
 # What a camera's block can override.
 _POLICY = {*FrameSettings.model_fields, *GateSettings.model_fields}
 
@@ -69,6 +69,18 @@ class CameraSettings(NodeSettings, InputSettings, frozen=True):
     """All that holds for one camera."""
 
 
+# The rest need another model or another subscription.
+_LIVE = (_POLICY - {"imgsz"}) | {
+    *("required", "autoware_labels"),
+    *("calibration_frames", "false_alarm_rate", "calibration_folder"),
+}
+
+
+def changes_live(name: str) -> bool:
+    """Whether the parameter can change while the node is configured."""
+    return name.rpartition(".")[2] in _LIVE or name.startswith(_ROS_OWN)
+
+
 @dataclass(frozen=True)
 class Vehicle:
     node: NodeSettings
@@ -77,7 +89,7 @@ class Vehicle:
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> "Vehicle":
         """From flat ROS names, such as `timeout` and `front.image`."""
-        values = {name: value for name, value in values.items() if not name.startswith(ROS_OWN)}
+        values = {name: value for name, value in values.items() if not name.startswith(_ROS_OWN)}
         common = {name: value for name, value in values.items() if "." not in name}
         node = validated(NodeSettings, common)
         blocks: dict[str, dict[str, Any]] = {camera: {} for camera in node.cameras}
@@ -90,7 +102,8 @@ class Vehicle:
             if (field, values[name]) != ("calibration", ""):
                 blocks[camera][field] = values[name]
         cameras = {
-            camera: validated(CameraSettings, common | own, camera) for camera, own in blocks.items()
+            camera: validated(CameraSettings, common | own, camera)
+            for camera, own in blocks.items()
         }
         if not any(camera.required for camera in cameras.values()):
             raise DegmanError("no camera is required, so `safe` would be true with none working")
@@ -110,6 +123,19 @@ class Vehicle:
             return cls.parse(values)
         except DegmanError as error:
             raise DegmanError(f"{path}: {error}") from error
+
+    def described(self) -> dict[str, tuple[Any, str]]:
+        """Each flat name's value and description. What a camera only inherits is left out."""
+        values = self.node.model_dump(mode="json")
+        for camera, own in self.cameras.items():
+            inputs = own.model_dump(mode="json", include={*InputSettings.model_fields})
+            values |= {f"{camera}.{name}": v for name, v in (inputs | {"calibration": ""}).items()}
+        fields = CameraSettings.model_fields
+        # ROS cannot carry an empty list.
+        return {
+            name: ("" if value == [] else value, fields[name.rpartition(".")[2]].description or "")
+            for name, value in values.items()
+        }
 
     def topic(self, camera: str) -> str:
         # Relative, so that a node in a namespace never takes another robot's camera for its own.

@@ -5,6 +5,7 @@ import importlib
 from functools import cache
 from typing import Any
 
+from degman_core.errors import DegmanError
 from degman_core.frames.frame import Image
 from degman_core.messages.builders import Messages
 
@@ -12,7 +13,13 @@ from degman_core.messages.builders import Messages
 @cache
 def message_class(type_name: str) -> Any:
     module, _, name = type_name.replace("/", ".").rpartition(".")
-    return getattr(importlib.import_module(module), name)
+    try:
+        return getattr(importlib.import_module(module), name)
+    except ImportError as error:
+        raise DegmanError(
+            f"{type_name} needs the ROS package {(error.name or module).partition('.')[0]}, which "
+            "is not installed or not sourced"
+        ) from error
 
 
 class _RclpyDialect:

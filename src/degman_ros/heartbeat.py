@@ -1,114 +1,140 @@
 """`safe`, diagnostics and markers, from a thread that needs neither inference nor the executor."""
 
+import logging
+import math
 import threading
 import time
-from collections.abc import Callable, Mapping
+import traceback
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from rclpy.duration import Duration
 from rclpy.node import Node
-from rclpy.qos import LivelinessPolicy, QoSProfile
 
 from degman_core.camera.gate import Verdict
 from degman_core.messages.builders import (
+    BOOL_TYPE,
     DIAGNOSTIC_LEVELS,
     DIAGNOSTICS_TYPE,
     MARKERS_TYPE,
-    SAFE_TYPE,
 )
-from degman_core.results import State
-from degman_ros.camera import Camera
-from degman_ros.dialect import MESSAGES, message_class
+from degman_core.results import Fault, Problem, State
+from degman_ros.clock import ReportClock
+from degman_ros.dialect import MESSAGES
+from degman_ros.feed import Feed
+from degman_ros.outputs import PROMISE, SAFE_QOS, CameraOutputs, advertise, diagnostic_name
 
 _BEAT = 0.05
 _REPORT = 0.2
-_PROMISE = Duration(nanoseconds=200_000_000)
-# Volatile, so that a late subscriber never gets an old `true`.
-SAFE_QOS = QoSProfile(
-    depth=1,
-    deadline=_PROMISE,
-    liveliness=LivelinessPolicy.MANUAL_BY_TOPIC,
-    liveliness_lease_duration=_PROMISE,
-)
+# Seconds that `safe` stays false after a beat has failed.
+_DISTRUST = 1.0
 
-# Why the node is not running (empty if it is), and each camera's verdict.
-Assessment = tuple[str, Mapping[Camera, Verdict]]
+# Each camera's feed, or why there are none.
+Subject = Mapping[str, Feed] | Problem
 
 
 class Heartbeat:
-    def __init__(self, node: Node, assess: Callable[[], Assessment]) -> None:
-        self._node, self._assess = node, assess
-        self._safe = node.create_publisher(message_class(SAFE_TYPE), "~/safe", SAFE_QOS)
-        self._diagnostics = node.create_publisher(
-            message_class(DIAGNOSTICS_TYPE), "/diagnostics", 10
-        )
-        self._markers = node.create_publisher(message_class(MARKERS_TYPE), "~/markers", 1)
-        self._states: list[Verdict] = []
-        self._beat_at = self._reported_at = 0.0
-        self._lock = threading.Lock()
-        self._stopping = threading.Event()
+    def __init__(self, node: Node, outputs: Mapping[str, CameraOutputs], subject: Subject) -> None:
+        self._node, self._outputs, self._subject = node, outputs, subject
+        self.clock = ReportClock(node)
+        self._safe = advertise(node, BOOL_TYPE, "~/safe", SAFE_QOS)
+        self._diagnostics = advertise(node, DIAGNOSTICS_TYPE, "/diagnostics", 10)
+        self._markers = advertise(node, MARKERS_TYPE, "~/markers", 1)
+        self._said: list[Verdict] = []
+        self._reported_at = self._failed_at = -math.inf
+        self._failure = subject
+        self._lock, self._due, self._stopping = threading.Lock(), threading.Event(), False
+        self.hurry = self._due.set
         self._thread = threading.Thread(target=self._run, name="degman-heartbeat", daemon=True)
         self._thread.start()
 
+    def follow(self, subject: Subject) -> None:
+        """When this returns, the new state has been published."""
+        self._subject = subject
+        self._beat()
+
     def stop(self) -> None:
-        self._stopping.set()
+        self._stopping = True
         self._thread.join()
-        self.beat()
-        self._safe.wait_for_all_acked(_PROMISE)
+        self._safe.wait_for_all_acked(PROMISE)
 
     def _run(self) -> None:
-        while not self._stopping.wait(max(self._beat_at + _BEAT - time.monotonic(), 0)):
-            self.beat()
+        while not self._stopping:
+            began = time.monotonic()
+            self._due.clear()
+            self._beat()
+            self._due.wait(began + _BEAT - time.monotonic())
 
-    def beat(self, only_changes: bool = False) -> None:
+    def _beat(self) -> None:
         with self._lock:
-            (idle_because, cameras), now = self._assess(), time.monotonic()
-            overall = (
-                Verdict(State.STALE, False, idle_because) if idle_because else _overall(cameras)
-            )
-            states = [overall, *cameras.values()]
-            changed = states != self._states
-            if only_changes and not changed:
-                return
-            self._safe.publish(MESSAGES.safe(overall.safe))
-            if states[:1] != self._states[:1]:
-                self._log(overall)
-            self._beat_at, self._states = now, states
-            if changed or now - self._reported_at >= _REPORT - _BEAT / 2:
-                self._reported_at = now
-                self._report(overall, cameras, changed)
+            distrusted = time.monotonic() - self._failed_at < _DISTRUST
+            try:
+                self._publish(self._failure if distrusted else self._subject)
+            except Exception as error:
+                self._failure = Problem(Fault.INACTIVE, f"the heartbeat failed: {error!r}")
+                self._failed_at = time.monotonic()
+                logging.getLogger(__name__).error(traceback.format_exc())
 
-    def _log(self, overall: Verdict) -> None:
+    def _publish(self, subject: Subject) -> None:
+        if isinstance(subject, Problem):
+            overall, feeds = Verdict.stale(subject), {}
+            verdicts = dict.fromkeys(self._outputs, overall)
+        else:
+            feeds = dict(subject)
+            verdicts = {name: feed.verdict() for name, feed in feeds.items()}
+            overall = _worst({name: verdicts[name] for name in feeds if feeds[name].required})
+        flags = [(self._safe, overall), *((self._outputs[n].safe, v) for n, v in verdicts.items())]
+        # `false` goes out first, and `true` only if all else has worked.
+        _say(flags, False)
+        earlier, self._said = self._said, [overall, *verdicts.values()]
+        if earlier[:1] != [overall]:
+            self._log(overall, bool(earlier) and earlier[0].state == overall.state)
+        changed, now = earlier != self._said, time.monotonic()
+        if changed or now - self._reported_at >= _REPORT - _BEAT / 2:
+            self._reported_at = now
+            self._report(overall, verdicts, feeds, changed)
+        _say(flags, True)
+
+    def _log(self, overall: Verdict, same_state: bool) -> None:
         text = f"safe is {str(overall.safe).lower()}: {overall.cause or 'nominal'}"
-        if self._states and self._states[0].state == overall.state:
+        if same_state:
             # Only the cause has changed, which it can do with every frame.
             self._node.get_logger().info(text, throttle_duration_sec=1.0)
         else:
             self._node.get_logger().info(text)
 
-    def _report(self, overall: Verdict, cameras: Mapping[Camera, Verdict], changed: bool) -> None:
-        name, now = self._node.get_name(), self._node.get_clock().now().nanoseconds
-        header = MESSAGES.header(now)
-        statuses = [camera.status(verdict) for camera, verdict in cameras.items()]
-        self._diagnostics.publish(
-            MESSAGES.diagnostics(
-                header, [MESSAGES.status(f"{name}: gate", name, overall, {}), *statuses]
-            )
-        )
-        for (camera, verdict), status in zip(cameras.items(), statuses, strict=True):
+    def _report(
+        self,
+        overall: Verdict,
+        verdicts: Mapping[str, Verdict],
+        feeds: Mapping[str, Feed],
+        changed: bool,
+    ) -> None:
+        node, stamp = self._node, self.clock.nanoseconds()
+        header = MESSAGES.header(stamp)
+        statuses = [MESSAGES.status(diagnostic_name(node, "gate"), node.get_name(), overall)]
+        for name, verdict in verdicts.items():
+            outputs = self._outputs[name]
+            statuses.append(feeds.get(name, outputs).status(verdict))
             # With no frames to carry the status, it must still say why.
-            if verdict.state == State.STALE and (
-                changed or time.monotonic() - camera.status_sent > _REPORT
-            ):
-                camera.publish_status(header, status)
+            overdue = time.monotonic() - outputs.status_sent > _REPORT - _BEAT / 2
+            if verdict.state == State.STALE and (changed or overdue):
+                outputs.publish_status(header, statuses[-1])
+        self._diagnostics.publish(MESSAGES.diagnostics(header, statuses))
         if self._markers.get_subscription_count():
-            rows = {
-                camera.name: (verdict, latest.result if (latest := camera.latest) else None)
-                for camera, verdict in cameras.items()
+            results = {
+                name: (s.result if (s := feed.latest) else None) for name, feed in feeds.items()
             }
-            self._markers.publish(MESSAGES.markers(MESSAGES.header(now, "degman"), rows))
+            rows = {name: (verdict, results.get(name)) for name, verdict in verdicts.items()}
+            self._markers.publish(MESSAGES.markers(MESSAGES.header(stamp, "degman"), rows))
 
 
-def _overall(cameras: Mapping[Camera, Verdict]) -> Verdict:
-    camera, worst = max(cameras.items(), key=lambda item: DIAGNOSTIC_LEVELS[item[1].state])
-    safe = all(verdict.safe for verdict in cameras.values())
-    return Verdict(worst.state, safe, worst.cause and f"{camera.name}: {worst.cause}")
+def _say(flags: Sequence[tuple[Any, Verdict]], safe: bool) -> None:
+    for publisher, verdict in flags:
+        if verdict.safe == safe:
+            publisher.publish(MESSAGES.flag(safe))
+
+
+def _worst(cameras: Mapping[str, Verdict]) -> Verdict:
+    name = max(cameras, key=lambda n: (not cameras[n].safe, DIAGNOSTIC_LEVELS[cameras[n].state]))
+    worst = cameras[name]
+    return worst._replace(cause=worst.cause and f"{name}: {worst.cause}")

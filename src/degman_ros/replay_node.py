@@ -25,9 +25,9 @@ def _play(node: Node, settings: ReplaySettings) -> None:
         open_source(settings.source, settings.model_copy(update={"topic": settings.topic or None})),
         settings.degrade.split(),
     )
-    images = node.create_publisher(message_class("sensor_msgs/msg/Image"), "/camera/image_raw", 2)
+    images = node.create_publisher(message_class("sensor_msgs/msg/Image"), "camera/image_raw", 2)
     info = node.create_publisher(
-        message_class("sensor_msgs/msg/CameraInfo"), "/camera/camera_info", 2
+        message_class("sensor_msgs/msg/CameraInfo"), "camera/camera_info", 2
     )
     node.get_logger().info("Waiting for a subscriber")
     while not images.get_subscription_count():

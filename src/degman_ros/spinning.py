@@ -19,7 +19,10 @@ class _RosLog(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         logger = rclpy.logging.get_logger("degman")
         # rclpy ties a severity to each line of code that logs.
-        if record.levelno >= logging.WARNING:
+        if record.levelno >= logging.ERROR:
+            # A fault can recur with every frame.
+            logger.error(record.getMessage(), throttle_duration_sec=1.0)
+        elif record.levelno >= logging.WARNING:
             logger.warning(record.getMessage())
         else:
             logger.info(record.getMessage())
@@ -39,9 +42,9 @@ def ros_session(arguments: list[str] | None) -> Iterator[None]:
         rclpy.init(args=arguments, signal_handler_options=SignalHandlerOptions.NO)
     except RuntimeError as error:  # Such as a params file that does not parse.
         sys.exit(f"degman: ROS cannot start: {error}")
-    core_log = logging.getLogger("degman_core")
-    core_log.addHandler(_RosLog())
-    core_log.setLevel(logging.INFO)
+    for log in map(logging.getLogger, ("degman_core", "degman_ros")):
+        log.addHandler(_RosLog())
+        log.setLevel(logging.INFO)
     try:
         yield
     except DegmanError as error:
