@@ -1,13 +1,13 @@
 """degman eval"""
 
 import importlib.util
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 from cyclopts import App
 
-from degman_core.cli.options import PIPELINE, PipelineOptions
+from degman_core.cli.options import PIPELINE, SOURCE, PipelineOptions, SourceOptions
 from degman_core.config import DETECTOR
 from degman_core.errors import DegmanError
 from degman_core.frames import open_source
@@ -38,17 +38,21 @@ def monitor(
     /,
     *,
     adverse: list[Path] | None = None,
+    masks: Path | None = None,
     rounds: int | None = None,
     baselines: bool = True,
     out: Path = _OUT,
     cache: Path | None = None,
+    source: SourceOptions = SOURCE,
     pipeline: PipelineOptions = PIPELINE,
 ) -> None:
-    """How well S_deg tells clean frames from degraded ones.
+    """How well S_deg tells clean frames from degraded ones, and the soiling map finds dirt.
 
     Args:
         clean: Sources of clean frames. Several are reported apart and pooled.
         adverse: A source of really degraded frames to compare with. Can be repeated.
+        masks: Pictures, named as the frames, that are black where the lens is clean. Without
+            --adverse, the sources are the soiled frames, and only the map is scored.
         rounds: Benchmark corruptions for each image, 0 to 19; 1 by default, or 0 with --adverse.
         baselines: Also score detector confidence, feature density and block rules.
         out: The folder for monitor.md, the scores and the plots.
@@ -57,18 +61,31 @@ def monitor(
     _need_extra()
     from degman_core.evaluation import corruptions, plots
     from degman_core.evaluation.monitor import score_sets
-    from degman_core.evaluation.monitor_report import monitor_report
+    from degman_core.evaluation.monitor_report import monitor_sections
+    from degman_core.evaluation.soiling import soiling_report
+    from degman_core.evaluation.statistics import document
 
-    sets = [{str(path): open_source(path) for path in paths} for paths in (clean, adverse or [])]
+    sets = [
+        {str(path): open_source(path, source) for path in paths} for paths in (clean, adverse or [])
+    ]
     loaded = Pipeline.from_settings(
         pipeline.model_copy(update={"enhance": "off", "confidence": 0.02 if baselines else 0.25})
     )
-    rounds = int(not adverse) if rounds is None else rounds
-    scores = score_sets(loaded, sets[0], sets[1], rounds, corruptions.corrupter(cache), baselines)
+    sections, scores = {}, None
+    if masks:
+        frames = chain.from_iterable((sets[1] or sets[0]).values())
+        sections["The soiling map"] = soiling_report(loaded, frames, masks)
+    if adverse or not masks:
+        rounds = int(not adverse) if rounds is None else rounds
+        scores = score_sets(
+            loaded, sets[0], sets[1], rounds, corruptions.corrupter(cache), baselines
+        )
     set_aside(out, ("monitor.md", "scores.npz", "histograms.png", "manifold.png"))
-    np.savez_compressed(out / "scores.npz", **scores)  # type: ignore[arg-type]
-    plots.plot_scores(scores, out)
-    _publish(monitor_report(scores), out / "monitor.md")
+    if scores:
+        np.savez_compressed(out / "scores.npz", **scores)  # type: ignore[arg-type]
+        plots.plot_scores(scores, out)
+        sections |= monitor_sections(scores)
+    _publish(document(sections), out / "monitor.md")
 
 
 @app.command
@@ -106,14 +123,18 @@ def detector(
 
     examples, plain = load_dataset(dataset, split, images), load(enhance="off")
     methods: dict[str, Method] = {"plain": plain, "CLAHE": lambda bgr: plain(clahe(bgr))}
-    if (enhanced := load()).engine.spec.enhancer:
-        methods[f"enhance={pipeline.enhance}"] = enhanced
+    methods[f"enhance={pipeline.enhance}"] = load()
     methods |= {
         str(path): load(enhancer=str(path), enhance="on" if pipeline.enhance == "on" else "auto")
         for path in compare or []
     }
     report = detector_report(
-        examples, condition or ["clean"], methods, plain.engine.spec.names, corrupter(cache)
+        examples,
+        condition or ["clean"],
+        methods,
+        plain.engine.spec.names,
+        pipeline.classes,
+        corrupter(cache),
     )
     set_aside(out, ["detector.md"])
     _publish(report, out / "detector.md")

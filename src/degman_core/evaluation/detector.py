@@ -14,7 +14,7 @@ from ultralytics.utils.metrics import ap_per_class, box_iou
 from degman_core.errors import DegmanError
 from degman_core.evaluation import corruptions
 from degman_core.evaluation.datasets import Dataset
-from degman_core.evaluation.statistics import Array, bootstrap, document, table
+from degman_core.evaluation.statistics import Array, bootstrap, document, rows_of, table
 from degman_core.frames.files import read_image
 from degman_core.frames.frame import Image
 from degman_core.results import Detections, Result
@@ -25,6 +25,7 @@ Method = Callable[[Image], Result]
 # For mAP. Lower confidences add next to nothing but time.
 LEAST_CONFIDENCE = 0.01
 _DRAWS = 100
+_MOST_COLUMNS = 8
 
 
 class Matched(NamedTuple):
@@ -102,6 +103,10 @@ def _mean_precision(images: Sequence[Matched]) -> Array:
     return 100 * np.array([precision[:, 0].mean(), precision.mean()])
 
 
+def _by_class(images: Sequence[Matched]) -> list[float]:
+    return [*100 * ap_per_class(*_join(images))[5][:, 0]]
+
+
 def _at_default_confidence(
     images: Sequence[Matched], labelled: Array, person: int
 ) -> list[float | str]:
@@ -121,19 +126,18 @@ def _rows(
 ) -> list[list[object]]:
     """Each method's change from the first, with an interval from resampling the same images."""
     # An image can be in a group at several severities, and is then drawn with all of them.
-    distinct, source = np.unique(
-        [frame.image for frame in next(iter(matched.values()))], return_inverse=True
-    )
-    count = len(distinct)
+    numbers = np.array([frame.image for frame in next(iter(matched.values()))])
+    rows_drawn, count = rows_of(numbers), len(set(numbers))
 
-    def changes(times: Array) -> Array:
-        drawn = np.repeat(np.arange(len(source)), times[source])
+    def changes(drawn: Array) -> Array:
+        chosen = rows_drawn(drawn)
         values = np.array(
-            [_mean_precision([images[index] for index in drawn]) for images in matched.values()]
+            [_mean_precision([images[index] for index in chosen]) for images in matched.values()]
         )
-        return np.asarray(values - values[0])
+        return np.ravel(values - values[0])
 
-    change, (low, high) = changes(np.ones(count, int)), bootstrap(changes, count, _DRAWS)
+    change = changes(np.arange(count)).reshape(-1, 2)
+    low, high = bootstrap(changes, count, _DRAWS).reshape(2, -1, 2)
     rows = []
     for n, (method, images) in enumerate(matched.items()):
         deltas = [
@@ -162,11 +166,15 @@ def detector_report(
     conditions: Sequence[str],
     methods: Mapping[str, Method],
     names: Sequence[str],
+    classes: Sequence[str],
     corrupt: corruptions.Corrupter,
 ) -> str:
+    """Only `classes` are scored, if any are given."""
+    kept = {name.casefold() for name in classes or names}
+    scored = [name if name.casefold() in kept else "\0" for name in names]
     parsed = {text: Condition.parse(text) for text in conditions}
     labelled = np.concatenate(
-        [dataset.truth(example, (1, 1), names).class_id for example in dataset.examples]
+        [dataset.truth(example, (1, 1), scored).class_id for example in dataset.examples]
     )
     if not len(labelled):
         raise DegmanError("the dataset labels no class that the detector knows by name")
@@ -177,7 +185,7 @@ def detector_report(
     for text, condition in parsed.items():
         for index, example in enumerate(tqdm(dataset.examples, text, leave=False, disable=None)):
             image, regime = condition.apply(read_image(example.path), index, corrupt)
-            truth = dataset.truth(example, image.shape[1::-1], names)
+            truth = dataset.truth(example, image.shape[1::-1], scored)
             for method, run in methods.items():
                 matched = _match(matcher, run(image), truth, index)
                 for group in filter(None, (text, regime)):
@@ -207,5 +215,14 @@ def detector_report(
         for title, chosen in sections.items()
         if chosen
     }
+    if len(ids := np.unique(labelled)) <= _MOST_COLUMNS:
+        tables["AP50 by class"] = table(
+            ["Frames", "Method", *(f"{names[k]} ({(labelled == k).sum()})" for k in ids)],
+            [
+                [text, method, *_by_class(images)]
+                for text in parsed
+                for method, images in groups[text].items()
+            ],
+        )
     ignored = ", ".join(dataset.unknown_classes(names))
     return document({**tables, "Ignored: the detector knows no class of these names": ignored})

@@ -13,6 +13,7 @@ from degman_core.frames import Source
 from degman_core.frames.frame import Image
 from degman_core.models.locate import locate_detector
 from degman_core.perception.pipeline import Pipeline
+from degman_core.results import Detections
 from degman_core.survival import survivors
 
 # One array for each field, with a row for each scored frame.
@@ -23,7 +24,7 @@ _BLANK_EVERY = 10
 
 
 def _variants(
-    image: Image, index: int, rounds: int, corrupt: corruptions.Corrupter
+    image: Image, objects: Detections, index: int, rounds: int, corrupt: corruptions.Corrupter
 ) -> Iterator[tuple[str, str, int, Image]]:
     """The kind, name, severity and pixels of each frame that is made from a clean image."""
     for name in corruptions.round_robin(index, rounds):
@@ -31,7 +32,8 @@ def _variants(
             yield "corrupted", name, severity, corrupt(image, name, severity)
     rng = np.random.default_rng(index)
     yield from (
-        ("impaired", name, 0, frame) for name, frame in faults.impaired_frames(image, rng).items()
+        ("impaired", name, 0, frame)
+        for name, frame in faults.impaired_frames(image, objects, rng).items()
     )
     if index % _BLANK_EVERY == 0:
         yield from (
@@ -59,13 +61,14 @@ def score_sets(
                 tqdm(source.images(), dataset, source.count, leave=False, disable=None)
             ):
                 number += 1
+                reference = pipeline(image)
                 variants = (
-                    _variants(image, index, rounds, corrupt) if kind == "clean" and rounds else ()
+                    _variants(image, reference.detections, index, rounds, corrupt)
+                    if kind == "clean" and rounds
+                    else ()
                 )
-                reference = None
                 for frame_kind, name, severity, frame in ((kind, "", 0, image), *variants):
-                    result = pipeline(frame)
-                    reference = reference or result
+                    result = reference if frame is image else pipeline(frame)
                     kept, total = survivors(reference.detections, result.detections)
                     row = {
                         "dataset": dataset,

@@ -9,15 +9,15 @@ from degman_core.evaluation.monitor import Scores
 from degman_core.evaluation.statistics import (
     Array,
     auroc_with_interval,
-    document,
     share_with_interval,
     table,
 )
 
+_ON_THE_LENS = ("blocked", "precipitation")
 _METHODS = ("S_deg", "Top-3 confidence", "Feature density", "Block rules")
 
 
-def monitor_report(scores: Scores) -> str:
+def monitor_sections(scores: Scores) -> dict[str, str]:
     sections = {
         "Frames flagged": _flagged(scores),
         "AUROC, adverse against clean": _adverse(scores),
@@ -29,7 +29,7 @@ def monitor_report(scores: Scores) -> str:
             "Regime at severity 3 and up": _confusion(scores),
             "Retention over corruption-by-severity cells": _retention(scores),
         }
-    return document(sections)
+    return sections
 
 
 def _distinct(values: Array) -> list[str]:
@@ -50,11 +50,22 @@ def _flagged(scores: Scores) -> str:
     rows = []
     for kind in ("clean", "adverse", "impaired", "blank"):
         for label in _distinct(labels[scores["kind"] == kind]):
-            levels = scores["level"][(scores["kind"] == kind) & (labels == label)]
+            chosen = (scores["kind"] == kind) & (labels == label)
+            levels, kept = scores["level"][chosen], scores["kept"][chosen]
+            measured = kept[~np.isnan(kept)] if kind == "impaired" else []
             rows.append(
-                [label, kind, share_with_interval(levels != "nominal"), (levels == "unsafe").sum()]
+                [
+                    *(
+                        label,
+                        kind,
+                        share_with_interval(levels != "nominal"),
+                        (levels == "unsafe").sum(),
+                    ),
+                    f"{scores['retention'][chosen].mean():.2f}",
+                    f"{np.mean(measured):.2f}" if len(measured) else "",
+                ]
             )
-    return table(["Frames", "Kind", "Not nominal", "Unsafe"], rows)
+    return table(["Frames", "Kind", "Not nominal", "Unsafe", "Retention", "Really kept"], rows)
 
 
 def _adverse(scores: Scores) -> str:
@@ -118,14 +129,16 @@ def _confusion(scores: Scores) -> str:
             for pair in zip(scores["name"][chosen], scores["severity"][chosen], strict=True)
         ]
     )
-    named, columns = scores["regime"][chosen], ["nominal", *REGIMES]
+    named, columns = scores["regime"][chosen], ["nominal", *REGIMES, "soiled", "rotated"]
+    # Spatter, snow and frost are drawn on the lens.
+    right = (named == expected) | ((named == "soiled") & np.isin(expected, _ON_THE_LENS))
     rows = [
         [regime, *((named[expected == regime] == column).sum() for column in columns)]
         for regime in np.unique(expected)
     ]
     return (
-        f"Right: {share_with_interval(named == expected)}. "
-        f"Among flagged frames: {(named == expected).sum()} of {(named != 'nominal').sum()}.\n\n"
+        f"Right: {share_with_interval(right)}. "
+        f"Among flagged frames: {right.sum()} of {(named != 'nominal').sum()}.\n\n"
         + table(["Expected", *columns], rows)
     )
 

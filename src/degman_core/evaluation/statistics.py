@@ -5,44 +5,50 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import binomtest, mannwhitneyu
+from scipy import stats
+from sklearn.metrics import roc_auc_score
 from tabulate import tabulate
 
 Array = NDArray[Any]
 
 
 def bootstrap(statistic: Callable[[Array], Any], count: int, draws: int) -> Array:
-    """The 95% interval of a statistic of `count` images, given how often each was drawn."""
-    rng = np.random.default_rng(0)
-    values = [statistic(rng.multinomial(count, np.full(count, 1 / count))) for _ in range(draws)]
-    return np.asarray(np.nanquantile(values, [0.025, 0.975], axis=0))
-
-
-def auroc(clean: Array, degraded: Array) -> float:
-    """In percent; NaN if either side is empty."""
-    if not len(clean) or not len(degraded):
-        return float("nan")
-    return (
-        100
-        * float(mannwhitneyu(degraded, clean, method="asymptotic").statistic)
-        / (len(clean) * len(degraded))
+    """The 95% interval of a statistic of `count` images, given the indices of those drawn."""
+    if count < 2:
+        return np.full((2, *np.shape(statistic(np.arange(count)))), np.nan)
+    found = stats.bootstrap(
+        (np.arange(count),),
+        statistic,
+        n_resamples=draws,
+        vectorized=False,
+        method="percentile",
+        rng=0,
     )
+    return np.array(found.confidence_interval)
+
+
+def rows_of(image: Array) -> Callable[[Array], Array]:
+    """From drawn indices of the distinct images, to all the rows that those images have."""
+    rows = [np.flatnonzero(image == number) for number in np.unique(image)]
+    return lambda drawn: np.concatenate([rows[index] for index in drawn])
+
+
+def auroc(scores: Array, degraded: Array) -> float:
+    """In percent; chance if either side is empty."""
+    return 100 * float(roc_auc_score(degraded, scores)) if 0 < degraded.mean() < 1 else 50.0
 
 
 def auroc_with_interval(scores: Array, degraded: Array, image: Array) -> str:
     """Whole images are resampled, since an image and its corrupted copies are not independent."""
-    _, index = np.unique(image, return_inverse=True)
-
-    def of(times: Array) -> float:
-        rows = np.repeat(np.arange(len(scores)), times[index])
-        return auroc(scores[rows][~degraded[rows]], scores[rows][degraded[rows]])
-
-    low, high = bootstrap(of, index.max() + 1, draws=300)
-    return f"{auroc(scores[~degraded], scores[degraded]):.1f} ({low:.1f} to {high:.1f})"
+    rows = rows_of(image)
+    low, high = bootstrap(
+        lambda drawn: auroc(scores[chosen := rows(drawn)], degraded[chosen]), len(set(image)), 200
+    )
+    return f"{auroc(scores, degraded):.1f} ({low:.1f} to {high:.1f})"
 
 
 def share_with_interval(flags: Array) -> str:
-    low, high = binomtest(int(flags.sum()), len(flags)).proportion_ci(method="wilson")
+    low, high = stats.binomtest(int(flags.sum()), len(flags)).proportion_ci(method="wilson")
     return f"{flags.sum()} of {len(flags)}, {flags.mean():.1%} ({low:.1%} to {high:.1%})"
 
 
