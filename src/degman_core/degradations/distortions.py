@@ -9,7 +9,6 @@ import io
 import cv2
 import numpy as np
 from numpy.random import Generator
-from PIL import Image
 
 from degman_core.degradations import fields
 from degman_core.degradations.fields import Array, Covered
@@ -54,6 +53,8 @@ def lab_saturation(image: Array, factor: float, rng: Generator) -> Array:
 
 
 def jpeg2000(image: Array, ratio: float, rng: Generator) -> Array:
+    from PIL import Image  # The small install has no Pillow.
+
     stream = io.BytesIO()
     picture = Image.fromarray(fields.to_uint8(image))
     picture.save(stream, "JPEG2000", quality_layers=[ratio], irreversible=True, mct=1)
