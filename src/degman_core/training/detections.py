@@ -13,12 +13,16 @@ from degman_core.runtime.spec import Engine, ModelFiles, Variant
 from degman_core.survival import DETECTED
 
 
-def detect_view(engine: Engine, view: Image, enhanced: bool = False) -> Detections:
+def detect_view(
+    engine: Engine, view: Image, enhanced: bool = False, confidence: float = DETECTED
+) -> Detections:
     """Detections on a view that is already at the network's scale."""
     prepared = engine.spec.prepare(view, long_side=max(view.shape[:2]))
     engine.tune(prepared.size, wait=True)
-    (outputs,) = engine.run([prepared.inputs], Variant.ENHANCED if enhanced else Variant.PLAIN, DETECTED)
-    return decode_boxes(outputs, engine.spec, prepared.letterbox, DETECTED, NMS_IOU)
+    (outputs,) = engine.run(
+        [prepared.inputs], Variant.ENHANCED if enhanced else Variant.PLAIN, confidence
+    )
+    return decode_boxes(outputs, engine.spec, prepared.letterbox, confidence, NMS_IOU)
 
 
 def plain_detector(detector: Path, device: str) -> Engine:

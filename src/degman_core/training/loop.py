@@ -13,7 +13,6 @@ from torch.optim.lr_scheduler import LambdaLR
 from tqdm import tqdm
 
 from degman_core.errors import DegmanError
-from degman_core.runtime.openvino_backend import OpenVinoBackend
 from degman_core.storage import atomic_write
 from degman_core.training import ranks
 
@@ -25,6 +24,8 @@ _CHECKPOINT_SECONDS = 30
 def has_fast_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
+    from degman_core.runtime.openvino_backend import OpenVinoBackend
+
     return OpenVinoBackend().fastest == "bf16"
 
 

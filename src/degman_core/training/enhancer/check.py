@@ -1,27 +1,31 @@
 """Deciding without labels whether, and where, an enhancer helps."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
 from degman_core.degradations.catalogue import MAX_SEVERITY, OPERATORS, REGIMES
-from degman_core.frames.frame import Image
 from degman_core.frames.letterbox import Letterbox
-from degman_core.results import Detections
+from degman_core.results import Detections, overlaps
 from degman_core.runtime.spec import Engine
 from degman_core.survival import DETECTED, SAME_BOX
 from degman_core.training.detections import detect_view
+from degman_core.training.enhancer.labels import LabelledPool
 from degman_core.training.images import ImagePool
 from degman_core.training.monitor.retention import FRAME_SIZE
 from degman_core.training.views import Shot, ViewRecipe
 
 _LEAST_SEVERITY = 2.0
-_MOST_CAUTION = 1.0
+_MOST_PENALTY = 1.0
+# A deeper cut ranks repaired boxes below worse ones from other frames.
+_PRECISION_TRADED = 0.01
+_MOST_REAL = 200
+_LEAST_RANKED = 0.02
 
 
 def _net_confidence(detections: Detections, witness: Detections) -> float:
@@ -36,7 +40,7 @@ def clearly_positive(gains: NDArray[Any], errors: float) -> bool:
 
 
 class Trial(NamedTuple):
-    """One synthetic view's detections with and without repair, and those of its clean self."""
+    """One view's detections with and without repair, and those of its clean self."""
 
     image: int
     regime: str
@@ -90,23 +94,40 @@ def logit_penalty_needed(trials: Sequence[Trial]) -> float:
         ]
         return sum(flags.sum() for flags in confirmed) / max(sum(map(len, confirmed)), 1)
 
-    wanted, repaired = (
-        precision([trial.plain for trial in trials], DETECTED),
-        [trial.repaired for trial in trials],
-    )
-    for cut in np.arange(0, _MOST_CAUTION, 0.05):
+    wanted = precision([trial.plain for trial in trials], DETECTED) - _PRECISION_TRADED
+    repaired = [trial.repaired for trial in trials]
+    for cut in np.arange(0, _MOST_PENALTY, 0.05):
         # The confidence that this cut brings down to the default threshold.
         if precision(repaired, 1 / (1 + (1 / DETECTED - 1) * np.exp(-cut))) >= wanted:
             return float(cut)
-    return _MOST_CAUTION
+    return _MOST_PENALTY
 
 
-def mirror_agreement(engine: Engine, images: Iterable[Image]) -> NDArray[Any]:
-    """A score for real degraded frames: objects survive mirroring; invented ones seldom do."""
-    scores = []
-    for image in images:
+def _objects_found(found: Detections, witness: Detections) -> float:
+    """Average precision times the witness's count. Inflated confidence does not raise it."""
+    pairs = (overlaps(found.xyxy[:, None], witness.xyxy) >= SAME_BOX) & (
+        found.class_id[:, None] == witness.class_id
+    )
+    ranks = np.unique(pairs.argmax(0)[pairs.any(0)]) + 1 if len(found) else np.zeros(0)
+    return float((np.arange(1, len(ranks) + 1) / ranks).sum())
+
+
+def real_trials(engine: Engine, pool: LabelledPool) -> list[Trial]:
+    """Real degraded images have no clean self, so the detector's closer look stands in for it."""
+    trials = []
+    for index in range(0, len(pool), math.ceil(len(pool) / _MOST_REAL)):
+        image, labels = pool[index]
         view = Letterbox.fit(image.shape[1::-1], engine.spec.size).resize(np.array(image))
-        straight, mirrored = (detect_view(engine, side, True) for side in (view, cv2.flip(view, 1)))
-        mirrored.xyxy[:, [0, 2]] = view.shape[1] - mirrored.xyxy[:, [2, 0]]
-        scores.append(_net_confidence(straight, mirrored) + _net_confidence(mirrored, straight))
-    return np.array(scores) / 2
+        scores = labels[:, 4:]
+        witness = Detections(
+            labels[:, :4] * np.tile(view.shape[1::-1], 2), scores.max(1), scores.argmax(1)
+        )
+        found = (detect_view(engine, view, repair, _LEAST_RANKED) for repair in (False, True))
+        trials.append(Trial(index, "", witness.select(witness.confidence >= DETECTED), *found))
+    return trials
+
+
+def real_gain(before: Sequence[Trial], after: Sequence[Trial]) -> NDArray[Any]:
+    """For each image, how many more of the witness's objects the second enhancer finds."""
+    old, new = ([_objects_found(t.repaired, t.clean) for t in side] for side in (before, after))
+    return np.subtract(new, old)

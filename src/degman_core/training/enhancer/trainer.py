@@ -4,7 +4,8 @@ import copy
 import logging
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
@@ -24,21 +25,25 @@ from degman_core.models.tapping import Taps
 from degman_core.models.tensors import dump_tensors
 from degman_core.models.weights import SHIPPED_ENHANCER, WeightFile
 from degman_core.perception.pipeline import Pipeline
+from degman_core.perception.repair import equalise
 from degman_core.runtime.spec import ModelFiles
 from degman_core.storage import digest
 from degman_core.training import ranks
-from degman_core.training.enhancer import paired
+from degman_core.training.enhancer import paired, self_training
 from degman_core.training.enhancer.check import (
     Trial,
     clearly_positive,
     logit_penalty_needed,
-    mirror_agreement,
+    real_gain,
+    real_trials,
     regime_gain,
     run_trials,
 )
-from degman_core.training.enhancer_recipe import EnhancerRecipe
+from degman_core.training.enhancer.head import has_anchors
+from degman_core.training.enhancer.labels import LabelledPool
+from degman_core.training.enhancer.recipe import EnhancerRecipe
+from degman_core.training.enhancer.unpaired import Domain, UnpairedTrainer
 from degman_core.training.images import ImagePool
-from degman_core.training.unpaired import Domain, UnpairedTrainer
 
 logger = logging.getLogger(__name__)
 
@@ -46,9 +51,10 @@ logger = logging.getLogger(__name__)
 _TAP_OFFSETS = (0, 1, 2, 4)
 # The enhancer was fitted to the layers behind it too, so the probe reaches past the stem.
 _PROBE_DEPTH = 5
-_CHECKED_IMAGES = 100
+_CLEAR_LOOKS = (1, 1.25)
+_NAMED_IMAGES = 100
 # A regime is what the user is adapting to if the monitor names it on this share of the images.
-_MAIN_REGIME_SHARE = 0.2
+_MAIN_REGIME_SHARE = 0.1
 
 
 def _helped(trials: list[Trial]) -> list[str]:
@@ -70,13 +76,30 @@ class EnhancerTrainer:
         self.spec = graph.spec.model_copy(update={"enhancer": True})
         self.detector = graph.detector.to(device, memory_format=torch.channels_last)
 
+    @cached_property
+    def _labelled(self) -> LabelledPool:
+        return self._label(self.clear, _CLEAR_LOOKS, np.array)
+
+    def _label(
+        self, pool: ImagePool, looks: Sequence[float], repair: Callable[[Image], Image]
+    ) -> LabelledPool:
+        sizes = [round(self.spec.size * look) for look in looks]
+        folder = self.work / f"labels-{digest(self.detector_path.read_bytes(), str(sizes))}"
+        return LabelledPool(pool, self.detector, sizes, folder, repair)
+
+    def _rng(self, index: int) -> np.random.Generator:
+        return np.random.default_rng([self.recipe.seed, index])
+
     def pretrain(self) -> WeightFile:
-        recipe, seed = self.recipe.paired, self.recipe.seed
-        enhancer = paired.new_enhancer(self.detector, self.clear, recipe, seed)
+        recipe, seed, pool = self.recipe.paired, self.recipe.seed, self._labelled
+
+        def batches(index: int) -> paired.Batch:
+            return paired.make_batch(pool, recipe, self.spec.size, recipe.batch, self._rng(index))
+
+        enhancer = paired.new_enhancer(self.detector, batches, seed)
         key = digest(self.inputs, recipe.model_dump_json(exclude={"check_scenes", "never_repair"}))
-        paired.pretrain(
-            enhancer, self.detector, self.clear, recipe, seed, self.work / f"paired-{key}"
-        )
+        checkpoint = self.work / f"paired-{key}"
+        paired.train("Pre-training", enhancer, self.detector, batches, recipe, seed, checkpoint)
         return ranks.broadcast_from_rank0(lambda: self._checked(enhancer))
 
     def _checked(self, enhancer: Enhancer) -> WeightFile:
@@ -89,55 +112,68 @@ class EnhancerTrainer:
         return self._weights(enhancer, regimes, "Pre-trained on synthetic pairs.")
 
     def adapt(self, degraded_folder: Path, start_path: Path | None = None) -> WeightFile:
-        degraded = ImagePool.prepare(degraded_folder, self.work)
+        if not has_anchors(self.detector):
+            raise DegmanError(
+                "adapting needs a YOLO detector of upright boxes; without --degraded, any detector "
+                "gets a pre-trained enhancer"
+            )
+        pools = ImagePool.prepare(degraded_folder, self.work).split()
+        degraded, held_out = (self._label(pool, self_training.LOOKS, equalise) for pool in pools)
         start = self._starting_point(start_path)
         initial = Enhancer.from_weights(start, self.detector).to(self.device)
-        checked = [
-            degraded[index]
-            for index in range(0, len(degraded), math.ceil(len(degraded) / _CHECKED_IMAGES))
-        ]
-        candidates = self._candidates(
-            initial, degraded, digest(self.inputs, start.identity, degraded.identity)
+        initial.logit_penalty.zero_()
+        inputs = digest(self.inputs, start.identity, degraded.images.identity)
+        if self.recipe.adaptation == "unpaired":
+            candidates = self._unpaired(initial, degraded.images, inputs)
+        else:
+            candidates = [("self-training", self._self_trained(initial, degraded, inputs))]
+        return ranks.broadcast_from_rank0(
+            lambda: self._best(start, initial, candidates, held_out, degraded.images)
         )
-        return ranks.broadcast_from_rank0(lambda: self._best(start, initial, candidates, checked))
+
+    def _self_trained(self, initial: Enhancer, degraded: LabelledPool, inputs: str) -> Enhancer:
+        recipe, clear, enhancer = self.recipe, self._labelled, copy.deepcopy(initial)
+        key = digest(inputs, recipe.model_dump_json(include={"paired", "self_training"}))
+        paired.train(
+            "Self-training",
+            enhancer,
+            self.detector,
+            lambda index: self_training.make_batch(
+                clear, degraded, recipe, self.spec.size, self._rng(index)
+            ),
+            recipe.self_training,
+            recipe.seed,
+            self.work / f"self-trained-{key}",
+        )
+        return enhancer
 
     def _best(
         self,
         start: WeightFile,
         initial: Enhancer,
         candidates: list[tuple[str, Enhancer]],
-        checked: list[Image],
+        held_out: LabelledPool,
+        degraded: ImagePool,
     ) -> WeightFile:
-        main = self._main_regimes(checked)
-        if self.recipe.unpaired.keep_last:
-            name, last = candidates[-1]
-            return self._weights(
-                last, sorted({*start.about["regimes"], *main}), f"Kept {name}, unchecked."
-            )
-
-        baseline = mirror_agreement(self._engine(initial), checked)
-        gains = [
-            mirror_agreement(self._engine(enhancer), checked) - baseline
-            for _, enhancer in candidates
-        ]
+        before = real_trials(self._engine(initial), held_out)
+        trials = [real_trials(self._engine(enhancer), held_out) for _, enhancer in candidates]
+        gains = [real_gain(before, after) for after in trials]
         for (name, _), gain in zip(candidates, gains, strict=True):
-            logger.info(
-                "%s: %+.2f stable detections a frame, from %.2f", name, gain.mean(), baseline.mean()
-            )
-        name, best = candidates[winner := int(np.argmax([gain.mean() for gain in gains]))]
-        # Two standard errors, as the best of several is bound to look a little better.
-        if clearly_positive(gains[winner], 2):
-            after, before = self._trials(best, REGIMES), self._trials(initial, main)
-            # Mirroring cannot expose inflated confidence, but pairs with a known answer can.
-            losses = [regime_gain(before, regime) - regime_gain(after, regime) for regime in main]
-            if not any(clearly_positive(loss, 2) for loss in losses):
-                outcome = (
-                    f"Adapted: {name} gives {gains[winner].mean():+.2f} stable detections a frame."
-                )
-                helped = {*_helped(after)} - {*self.recipe.paired.never_repair}
-                return self._weights(best, sorted({*helped, *main}), outcome)
-        outcome = "Found nothing better than the starting enhancer, which is kept unchanged."
-        return WeightFile("enhancer", {**start.about, "outcome": outcome}, start.tensors)
+            logger.info("%s: %+.2f objects a held-out frame", name, gain.mean())
+        forced = self.recipe.adaptation == "unpaired" and self.recipe.unpaired.keep_last
+        winner = -1 if forced else int(np.argmax([gain.mean() for gain in gains]))
+        # The best of several is bound to look a little better.
+        if not forced and not clearly_positive(gains[winner], min(len(gains), 2)):
+            outcome = "Found nothing better than the starting enhancer, which is kept unchanged."
+            return WeightFile("enhancer", {**start.about, "outcome": outcome}, start.tensors)
+        name, best = candidates[winner]
+        helped = {*_helped(self._trials(best, REGIMES))} - {*self.recipe.paired.never_repair}
+        best.logit_penalty.fill_(logit_penalty_needed(trials[winner]))
+        outcome = (
+            f"{'Kept, unchecked' if forced else 'Adapted'}: {name} finds "
+            f"{gains[winner].mean():+.2f} objects a held-out frame."
+        )
+        return self._weights(best, sorted(helped), outcome, self._main_regimes(degraded))
 
     def _starting_point(self, path: Path | None) -> WeightFile:
         start = WeightFile.load(path or SHIPPED_ENHANCER, "enhancer")
@@ -148,7 +184,7 @@ class EnhancerTrainer:
         logger.info("The shipped enhancer does not fit this detector, so one is pre-trained first")
         return self.pretrain()
 
-    def _candidates(
+    def _unpaired(
         self, initial: Enhancer, degraded: ImagePool, inputs: str
     ) -> list[tuple[str, Enhancer]]:
         def encode(images: Tensor) -> tuple[Tensor, Tensor]:
@@ -184,17 +220,10 @@ class EnhancerTrainer:
             raise DegmanError("restoration_steps and modulation_steps are both 0")
         return candidates
 
-    def _main_regimes(self, images: Sequence[Image]) -> list[str]:
-        monitor = Pipeline.load(None, enhance="off", device="cpu")
-        named = Counter(
-            result.regime
-            for image in images
-            if (result := monitor(np.array(image))).level != "nominal"
-        )
-        if not named:
-            logger.warning(
-                "The monitor calls these images nominal, so enhance=auto will not repair them"
-            )
+    def _main_regimes(self, images: ImagePool) -> list[str]:
+        monitor = Pipeline.load(None, device=str(self.device))
+        picks = range(0, len(images), math.ceil(len(images) / _NAMED_IMAGES))
+        named = Counter(monitor.read(np.array(images[index])).likeliest for index in picks)
         return [
             regime for regime, count in named.items() if count >= _MAIN_REGIME_SHARE * named.total()
         ]
@@ -210,10 +239,13 @@ class EnhancerTrainer:
             self._engine(enhancer), self.held_out, recipe.views, regimes, recipe.check_scenes
         )
 
-    def _weights(self, enhancer: Enhancer, regimes: list[str], outcome: str) -> WeightFile:
+    def _weights(
+        self, enhancer: Enhancer, regimes: list[str], outcome: str, adapted_to: Sequence[str] = ()
+    ) -> WeightFile:
         about: dict[str, Any] = {
             "architecture": enhancer.architecture.model_dump(),
-            "regimes": regimes,
+            "regimes": sorted({*regimes, *adapted_to}),
+            "adapted_to": sorted(adapted_to),
             "outcome": outcome,
             "detector": self.detector_path.name,
             "probe_depth": _PROBE_DEPTH,

@@ -89,10 +89,12 @@ class MonitorTrainer:
             self.pool, self.recipe, views[kind % len(views)], groups, self.rng(stream, index)
         )
 
-    def read(self, views: Tensor, through: nn.Module) -> list[Tensor]:
+    def chunks(self, views: Tensor) -> list[Tensor]:
         # Two at a time keeps the feature maps in a CPU's cache, which halves the time.
-        chunks = views.to(self.device).split(2 if self.device.type == "cpu" else len(views))
-        images = [layers.normalise(chunk) for chunk in chunks]
+        return [*views.to(self.device).split(2 if self.device.type == "cpu" else len(views))]
+
+    def read(self, views: Tensor, through: nn.Module) -> list[Tensor]:
+        images = [*map(layers.normalise, self.chunks(views))]
         parts = [self.monitor.read(image, layers.run_layers(through, image)) for image in images]
         return [torch.cat(column) for column in zip(*parts, strict=True)]
 
@@ -123,13 +125,13 @@ class MonitorTrainer:
 
         def read(through: nn.Module, half: bool, pairs: Pairs) -> Pairs:
             readings, taught = [], []
-            for views in pairs.views.to(self.device).split(2):
+            for views in self.chunks(pairs.views):
                 image = layers.normalise(views)
                 with self.mixed_precision(half):
                     features = layers.run_layers(through, image)
                 readings.append(self.monitor.read(image, features)[0].half().cpu())
                 taught.append(
-                    teacher(image, features)[0].cpu() if teacher else views.new_zeros(2, 0)
+                    teacher(image, features)[0].cpu() if teacher else torch.zeros(len(views), 0)
                 )
             return pairs._replace(views=torch.cat(readings), taught=torch.cat(taught).float().cpu())
 

@@ -1,5 +1,7 @@
 """Everything that decides how an enhancer is trained."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from degman_core.config import Settings
@@ -34,20 +36,36 @@ class PairedViews(ViewRecipe, frozen=True):
     healthy_share: float = Field(0.15, ge=0, le=1)
 
 
-class PairedRecipe(Settings, frozen=True):
+class Schedule(Settings, frozen=True):
+    batch: int = Field(8, ge=2)
+    steps: int = Field(2500, ge=1)
+    learning_rate: float = Field(2e-3, gt=0)
+    label_weight: float = Field(0.5, ge=0, description="Of the boxes, against that of features.")
+
+
+class PairedRecipe(Schedule, frozen=True):
     """Pre-training on synthetic pairs."""
 
     views: PairedViews = PairedViews()
     clean_share: float = Field(0.05, ge=0, lt=1)
-    batch: int = Field(8, ge=2)
-    steps: int = Field(2500, ge=1)
-    learning_rate: float = Field(2e-3, gt=0)
+    distant_share: float = Field(0.5, ge=0, le=1, description="Mosaics of shrunken images.")
+    weather_share: float = Field(0.85, ge=0, le=1, description="Of those, the share in weather.")
     never_repair: tuple[str, ...] = Field(
         ("dark",), description="Real dark frames gain nothing, although synthetic ones do."
     )
     check_scenes: int = Field(
         60, ge=1, description="Held-out scenes that decide where repair helps."
     )
+
+
+class SelfTrainingRecipe(Schedule, frozen=True):
+    """Adapting to real images, under the labels that the detector gives them on a closer look."""
+
+    size: ViewSize = (320, 192)
+    steps: int = Field(1000, ge=1)
+    learning_rate: float = Field(5e-4, gt=0)
+    label_weight: float = Field(3.0, gt=0)
+    synthetic: int = Field(2, ge=2, description="Views in a batch that keep pre-training alive.")
 
 
 class UnpairedRecipe(Settings, frozen=True):
@@ -75,4 +93,6 @@ class UnpairedRecipe(Settings, frozen=True):
 class EnhancerRecipe(Settings, frozen=True):
     seed: int = Field(0, ge=0)
     paired: PairedRecipe = PairedRecipe()
+    adaptation: Literal["self_training", "unpaired"] = "self_training"
+    self_training: SelfTrainingRecipe = SelfTrainingRecipe()
     unpaired: UnpairedRecipe = UnpairedRecipe()
