@@ -46,7 +46,9 @@ _LAYOUTS = {
     "nv24": _Layout(1, None, rows_per_line=3),
 }
 # BT.601 in video range, as OpenCV converts the other YUV layouts.
-_YUV_TO_BGR = np.array([[1.164, 2.018, 0, -276.9], [1.164, -0.391, -0.813, 135.5], [1.164, 0, 1.596, -222.9]])
+_YUV_TO_BGR = np.array(
+    [[1.164, 2.018, 0, -276.9], [1.164, -0.391, -0.813, 135.5], [1.164, 0, 1.596, -222.9]]
+)
 ENCODINGS = tuple(_LAYOUTS)
 _DEPTH_ENCODINGS = {"16uc1", "16sc1", "32fc1", "64fc1"}
 
@@ -112,7 +114,9 @@ def _decode_raw(message: Any, bit_depth: int, encoding: str) -> Image:
         return cv2.transform(np.dstack([luma[:, :width], chroma[:, :width]]), _YUV_TO_BGR)
     pixels = np.ascontiguousarray(data.reshape(rows, step)[:, :row_bytes])
     if layout.sample_bytes == 2:
-        pixels = pixels.view(">u2" if getattr(message, "is_bigendian", 0) else "<u2").astype(np.uint16, copy=False)
+        pixels = pixels.view(">u2" if getattr(message, "is_bigendian", 0) else "<u2").astype(
+            np.uint16, copy=False
+        )
     pixels = pixels.reshape(rows, width, layout.channels)
     if layout.to_bgr is not None:
         pixels = cv2.cvtColor(pixels, layout.to_bgr)

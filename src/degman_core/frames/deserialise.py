@@ -1,4 +1,7 @@
-"""Bytes from a bag to messages. Only the types that degman reads are ever parsed."""
+"""Bytes from a bag to messages. Only the types that degman reads are ever parsed.
+
+RealSense adds a field at the end, for which rosbags' usual calls would refuse the message.
+"""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -6,7 +9,7 @@ from typing import Any
 
 import zstandard
 
-from degman_core.errors import FrameError
+from degman_core.errors import DegmanError, FrameError
 from degman_core.frames.bag_files import Topic
 from degman_core.frames.frame import MAX_PIXELS
 
@@ -41,8 +44,10 @@ def deserialiser(topic: Topic) -> Callable[[Any], Any]:
         parse = DecoderFactory().decoder_for(topic.encoding, topic.schema)
     elif topic.encoding == "ros1":
         parse = partial(_parse_ros1, type_name(topic))
+    elif topic.encoding in ("cdr", ""):
+        parse = partial(_parse_cdr, type_name(topic))
     else:
-        parse = partial(_types(False).deserialize_cdr, typename=type_name(topic))
+        raise DegmanError(f"the messages are in {topic.encoding[:20]!r}, not cdr, ros1 or protobuf")
 
     def deserialise(raw: Any) -> Any:
         try:
@@ -60,8 +65,13 @@ def _size(packed: Any) -> int:
     return stated if 0 < stated < _LARGEST_MESSAGE else _LARGEST_MESSAGE
 
 
+def _parse_cdr(name: str, raw: Any) -> Any:
+    definition = _types(False).get_msgdef(name)
+    parse = definition.deserialize_cdr_le if raw[1] else definition.deserialize_cdr_be
+    return parse(memoryview(raw)[4:], 0, definition.cls, _types(False))[0]
+
+
 def _parse_ros1(name: str, raw: Any) -> Any:
-    # RealSense adds a field at the end, for which the usual call would refuse the message.
     definition = _types(True).get_msgdef(name)
     return definition.deserialize_ros1(raw, 0, definition.cls, _types(True))[0]
 

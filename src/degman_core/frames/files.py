@@ -13,7 +13,8 @@ from degman_core.frames.frame import Image
 IMAGE_SUFFIXES = frozenset(
     {".bmp", ".jpeg", ".jpg", ".jp2", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"}
 )
-_FRACTION = re.compile(r"(?<=\d)\.(\d+)(?=\D*$)")
+# Not one of several that dots join, as in a date.
+_NUMBER = re.compile(r"(?<!\d)(?<!\d\.)(\d+)(?:\.(\d+))?(?!\.?\d)")
 
 
 def is_image_file(path: Path) -> bool:
@@ -30,11 +31,11 @@ def list_images(folder: Path, recursive: bool = False) -> list[Path]:
     paths = [path for path in folder.glob("**/*" if recursive else "*") if is_image_file(path)]
     if not paths:
         raise DegmanError(f"{folder} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))})")
-    times = _are_times([found[1] for path in paths if (found := _FRACTION.search(path.stem))])
+    times = _are_times([digits for path in paths for _, digits in _NUMBER.findall(path.stem)])
 
     def key(path: Path) -> tuple[str, str]:
         # Without padding, .1 would sort before .05.
-        name = _FRACTION.sub(lambda found: f".{found[1]:0<12}", path.stem) if times else path.stem
+        name = _NUMBER.sub(lambda n: f"{n[1]}.{n[2] or '':0<12}", path.stem) if times else path.stem
         return str(path.parent), name + path.suffix
 
     return natsorted(paths, key=key, alg=ns.IGNORECASE)

@@ -11,8 +11,11 @@ from degman_core.errors import DegmanError
 from degman_core.frames.files import is_image_file, list_images
 from degman_core.frames.source import Source, file_source, mean_rate
 
+# Beside the camera folders of an odometry sequence.
+TIMES = "times.txt"
 _CAMERA = re.compile(r"image_0?([0-3])")
-_LEFT_COLOUR_CAMERA = "2"
+# The left colour camera, else the left grey one.
+_USUAL_CAMERAS = "2031"
 
 
 def is_raw_camera(folder: Path) -> bool:
@@ -29,12 +32,14 @@ def find_kitti_images(path: Path, camera: str | None) -> Path | None:
     if is_raw_camera(path):
         return path / "data"
     below = (folder for depth in range(4) for folder in path.glob("*/" * depth + "image_*"))
-    found = sorted(folder for folder in (path, *below) if _CAMERA.fullmatch(folder.name))
+    found = sorted(
+        folder for folder in (path, *below) if _CAMERA.fullmatch(folder.name) and folder.is_dir()
+    )
     if not found:
         return None
     _refuse_several(path, sorted({folder.parent for folder in found}))
     cameras = {folder.name[-1]: folder for folder in found}
-    wanted = camera or (found[0].name if len(found) == 1 else _LEFT_COLOUR_CAMERA)
+    wanted = camera or min(cameras, key=_USUAL_CAMERAS.index)
     if wanted[-1] not in cameras or (camera and not _CAMERA.fullmatch(camera)):
         names = ", ".join(folder.name for folder in found)
         raise DegmanError(f"{found[0].parent} has no camera {wanted}; choose with --topic: {names}")
@@ -55,7 +60,7 @@ def folder_source(folder: Path, default_rate: float, bit_depth: int) -> Source:
     """With KITTI's times if it lies in one of its layouts, and otherwise at the default rate."""
     paths, folder = list_images(folder), folder.absolute()
     raw = folder.name == "data" and is_raw_camera(folder.parent)
-    listing = folder.parent / ("timestamps.txt" if raw else "times.txt")
+    listing = folder.parent / ("timestamps.txt" if raw else TIMES)
     if not (raw or (_CAMERA.fullmatch(folder.name) and listing.is_file())):
         stamps = [index / default_rate for index in range(len(paths))]
         return file_source(paths, stamps, default_rate, bit_depth)

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from degman_core.config import SourceSettings
 from degman_core.errors import DegmanError
-from degman_core.frames.bag_layout import METADATA, Parts, bag_parts
+from degman_core.frames.bag_layout import Parts, bag_parts
 from degman_core.frames.files import is_image_file
 from degman_core.frames.kitti import find_kitti_images, folder_source
+from degman_core.frames.odometry import ODOMETRY_TYPES
 from degman_core.frames.source import VIDEO_SUFFIXES, Source, file_source
 
 Opener = Callable[[SourceSettings], Source]
@@ -37,7 +38,9 @@ def list_cameras(
     from degman_core.frames.bags import Bag  # Slow to import.
 
     def open_topic(topic: str, own: SourceSettings) -> Source:
-        return bag.source(own.model_copy(update={"topic": topic}))
+        # Not every bag of a fleet has odometry.
+        odometry = own.odometry and bag.find(own.odometry, ODOMETRY_TYPES)
+        return bag.source(own.model_copy(update={"topic": topic, "odometry": odometry}))
 
     bag = Bag(path, parts)
     topics = [settings.topic] if settings.topic else bag.cameras(settings, silent)
@@ -47,9 +50,7 @@ def list_cameras(
 def _parts(path: Path) -> Parts:
     if not path.exists():
         raise DegmanError(f"{path} does not exist")
-    # A folder of images stays one, whatever else lies in it.
-    pictures = any(map(is_image_file, path.glob("*"))) and not (path / METADATA).is_file()
-    return () if pictures else bag_parts(path)
+    return bag_parts(path)
 
 
 def _open_files(path: Path, settings: SourceSettings) -> Source:

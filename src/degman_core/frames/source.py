@@ -74,6 +74,6 @@ def file_source(
 ) -> Source:
     def read() -> Iterator[Frame]:
         for path, stamp in zip(paths, stamps, strict=True):
-            yield attempt(stamp, partial(read_image, path, bit_depth), path.name)
+            yield attempt(stamp, partial(read_image, path, bit_depth), as_text(path.name))
 
     return Source(read, len(paths), rate)

@@ -22,7 +22,16 @@ CAMERA_TYPES = (
 )
 _CODECS = {"h264": r"[hx]\.?264|avc", "hevc": r"[hx]\.?265|hevc"}
 # A depth camera's other pictures are in a folder below it.
-_DEPTH = re.compile(r"(?i)(?<![a-z])depth(?![a-z])(?!.*/(infra|ir[/_\d]|thermal|colou?r|rgb|mono))")
+_DEPTH = re.compile(
+    r"(?i)(?<![a-z])depth(map|image|img)?(?![a-z])(?!.*/(infra|ir\b|ir[_\d]|thermal|colou?r|rgb|mono))"
+)
+# Where a PNG's header states its bits a sample and its colour type, and those of 16-bit grey.
+_PNG_PIXELS, _PNG_MONO16 = slice(24, 26), b"\x10\x00"
+
+
+def is_named_depth(topic: str) -> bool:
+    # So that camelCase has word boundaries too.
+    return bool(_DEPTH.search(re.sub(r"(?<=[a-z])(?=Depth)", "_", topic)))
 
 
 def header_of(message: Any) -> tuple[int, str]:
@@ -41,17 +50,23 @@ def video_codec(message: Any) -> str | None:
     return next((codec for codec, names in _CODECS.items() if re.search(names, label)), None)
 
 
+def _is_mono16(message: Any) -> bool:
+    if hasattr(message, "format"):
+        data = message_bytes(message)
+        return data[1:4].tobytes() == b"PNG" and data[_PNG_PIXELS].tobytes() == _PNG_MONO16
+    return message.encoding.lower() == "mono16"
+
+
 class TopicDecoder:
     """Video must be given in order, and without gaps. Pictures need neither."""
 
     def __init__(self, topic: str, settings: DecodeSettings) -> None:
-        self._settings, self._named_depth = settings, bool(_DEPTH.search(topic))
+        self._settings, self._named_depth = settings, is_named_depth(topic)
         self._video: PacketStream | None = None
 
     def picture(self, message: Any) -> Any:
         bit_depth, encoding = self._settings.bit_depth, self._settings.encoding
-        stated = getattr(message, "format", None) or getattr(message, "encoding", "")
-        if self._named_depth and not encoding and stated.lower().startswith("mono16"):
+        if self._named_depth and not encoding and _is_mono16(message):
             encoding = "16UC1"
         return decode_image(message, bit_depth, encoding)
 

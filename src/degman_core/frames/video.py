@@ -24,6 +24,12 @@ DAMAGED = "the video is damaged, and stays so until its next whole key frame"
 _AWAITED = "the video has not sent a key frame yet"
 # A start code and the header of a sequence parameter set, without which nothing decodes.
 _PARAMETERS = {"h264": rb"\x00\x00\x01[\x27\x47\x67]", "hevc": rb"\x00\x00\x01\x42\x01"}
+# The same, of a slice: a part of a picture.
+_SLICE = {
+    "h264": rb"\x00\x00\x01[\x01\x21\x41\x61\x25\x45\x65]",
+    "hevc": rb"\x00\x00\x01[\x00-\x2b]",
+}
+_LONGEST_PREAMBLE = 4096
 # Decoders hold at most this many frames back.
 _LONGEST_DELAY = 16
 
@@ -78,13 +84,20 @@ class PacketStream:
     def __init__(self, codec: str) -> None:
         self.codec, self._decoder = codec, VideoDecoder(av.CodecContext.create(codec, "r"))
         self.lose_data = self._decoder.lose_data
-        self._sent, self._newest = 0, 0
+        self._sent, self._newest, self._preamble = 0, 0, b""
         self._periods: deque[int] = deque(maxlen=9)
         # Of the packets that have given no frame yet, by their number.
         self._stamps: deque[float] = deque(maxlen=_LONGEST_DELAY)
         self._headers: dict[int, tuple[int, str]] = {}
 
     def decode(self, data: bytes, stamp: float, header: tuple[int, str]) -> list[Frame]:
+        # Some encoders send the parameter sets in messages of their own.
+        preamble, self._preamble = self._preamble, b""
+        short = len(preamble) + len(data) < _LONGEST_PREAMBLE
+        if short and re.match(rb"\x00{2,3}\x01", data) and not re.search(_SLICE[self.codec], data):
+            self._preamble = preamble + data
+            return []
+        data = preamble + data
         if not self._sent and not re.search(_PARAMETERS[self.codec], data):
             return [Frame(stamp, error=_AWAITED, header=header, awaited=True)]
         if not data:
@@ -182,7 +195,9 @@ def _missing_end(container: Any, packets: int, stamp: float, end: float, rate: f
         # An edit list may leave packets out, and AVI counts dropped frames that it does not hold.
         stated = float((stream.duration or 0) * stream.time_base)
         seconds = stream.frames / rate if container.format.name == "avi" else stated
-        return stream.frames * (packets < stream.frames and stamp < seconds - 1.5 / rate)
+        unedited = container.format.name != "avi" and round(stated * rate) == stream.frames
+        lacks_time = stamp < seconds - 1.5 / rate
+        return stream.frames * (packets < stream.frames and (unedited or lacks_time))
     # The file's length is that of its longest stream, which may be the audio.
     seconds = (container.duration or 0) / av.time_base
     return round(seconds * rate) * (end < seconds - max(2.5 / rate, 0.2))
