@@ -1,7 +1,7 @@
 """degman scan"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from cyclopts import Parameter, validators
 
@@ -15,15 +15,17 @@ from degman_core.cli.options import (
 )
 from degman_core.errors import DegmanError
 from degman_core.machine import cores
-from degman_core.perception.loading import with_absolute_paths
-from degman_core.perception.pipeline import Pipeline
-from degman_core.report.records import tally
+from degman_core.report.records import say, tally
 from degman_core.report.timeline import clock
-from degman_core.scan.recordings import find_recordings
+from degman_core.scan import resume
+from degman_core.scan.export import export_regimes
+from degman_core.scan.job import Job
+from degman_core.scan.overview import histories, write_overview
+from degman_core.scan.recordings import PassedOver, Tree
+from degman_core.scan.rows import Outcome
+from degman_core.scan.setups import Setup, Setups, load_pipeline, unload
+from degman_core.scan.tables import PASSED_OVER, write_tables
 from degman_core.storage import set_aside
-
-if TYPE_CHECKING:
-    from degman_core.scan.job import Outcome
 
 Count = Annotated[int, Parameter(validator=validators.Number(gte=1))]
 _SHOWN = 10
@@ -35,6 +37,7 @@ def scan(
     root: Path,
     *,
     out: Path = Path("degman-scan"),
+    config: Path | None = None,
     detect: bool = False,
     export: bool = False,
     export_frames: Count = 300,
@@ -44,56 +47,67 @@ def scan(
     gate: GateOptions = GATE,
     reading: SourceOptions = SOURCE,
 ) -> None:
-    """Find which cameras on which drives were degraded, when and how. Run it again to resume.
+    """Find which cameras of a fleet need cleaning or repair. Run it again to resume.
 
     Args:
         root: A folder with bags, videos, KITTI drives and folders of images at any depth.
-        out: The folder for frames.parquet, episodes.csv and cameras.csv.
+        out: The folder for overview.html and the tables.
+        config: The node's config file, for each camera's own settings. Options override it.
         detect: Also detect, and keep the boxes in the table. S_deg is the same without.
         export: Also write each regime's frames to OUT/regimes, for `degman train enhancer`.
         export_frames: The most frames to export of each regime.
         workers: How many local processes; by default one for each core.
         ray: The address of a running Ray cluster to use instead.
     """
-    from degman_core.scan import resume
-    from degman_core.scan.export import REGIMES_FOLDER, export_regimes
-    from degman_core.scan.job import Job
-    from degman_core.scan.tables import FRAMES, TABLES, write_tables
-
-    root, out = (path.expanduser().resolve() for path in (root, out))
+    root, out = root.resolve(), out.resolve()
     if root.is_relative_to(out):
         raise DegmanError(f"--out must not be {root} or a folder above it")
-    recordings, settings = find_recordings(root), with_absolute_paths(pipeline)
-    job = Job(out=out, detect=detect, pipeline=settings, gate=gate, reading=reading)
-    # Loaded here first, so that the workers find the engine built.
-    loaded = Pipeline.from_settings(settings, detect=detect)
-    usual = cores() if loaded.engine.device == "cpu" else min(cores(), _WORKERS_ON_A_GPU)
+    tree, job = Tree(root, out), Job(out, detect, Setups.of(Setup(pipeline, gate, reading), config))
+    # Loaded here first, so that a wrong setting is one error and the workers find the engine built.
+    loaded = {n: load_pipeline(s.pipeline, pipeline.threads) for n, s in job.setups.by_name.items()}
+    unload()
+    usual = cores() if loaded[""].engine.device == "cpu" else min(cores(), _WORKERS_ON_A_GPU)
     with resume.claimed(job, loaded):
-        outcomes = resume.scan_the_rest(job, recordings, workers or usual, ray)
-        set_aside(out, [*TABLES, REGIMES_FOLDER])
-        _show(found := write_tables(job, outcomes), len(recordings))
+        outcomes = resume.scan_the_rest(job, tree.recordings, workers or usual, ray)
+        set_aside(out, resume.RESULTS)
+        found = write_tables(job, outcomes, passed_over := tree.passed_over())
+        write_overview(out, root.name, found.cameras, passed_over)
+        _show(found, len(tree.recordings), passed_over)
+        if config and (unnamed := [row for row in found.cameras if row.frames and not row.config]):
+            say(f"{len(unnamed)} cameras are not in {config}, and got its common settings:")
+            _list([f"{row.input} {row.camera}" for row in unnamed])
         if export:
-            counts = export_regimes(
-                out / FRAMES, recordings, reading, export_frames, out / REGIMES_FOLDER
-            )
-            print("Exported", tally(counts, len(counts)) or "nothing")
-    print(f"Wrote {', '.join([*TABLES, *[REGIMES_FOLDER] * export])} in {out}")
+            counts = export_regimes(job, tree.recordings, export_frames)
+            say(f"Exported {tally(counts, len(counts)) or 'nothing'}")
+    say(f"Wrote {', '.join(name for name in resume.RESULTS if (out / name).exists())} in {out}")
     if not found.has_scores:
         raise DegmanError("no frame could be read")
 
 
-def _show(found: "Outcome", recordings: int) -> None:
+def _show(found: Outcome, recordings: int, passed_over: list[PassedOver]) -> None:
     frames = sum(camera.frames for camera in found.cameras)
-    print(f"{frames} frames in {recordings} recordings; {len(found.episodes)} degraded episodes")
-    for row in found.episodes[:_SHOWN]:
+    say(f"{frames} frames in {recordings} recordings; {len(found.episodes)} degraded episodes")
+    lines = []
+    for row in found.episodes:
         when = f"{clock(row.start)} to {clock(row.end)}"
-        _say(f"  {row.cause:<16}{row.state:<10}{when:<22}{row.input} {row.camera}")
+        lines.append(f"{row.cause:<16}{row.state:<10}{when:<22}{row.input} {row.camera}")
+    _list(lines)
+    needy = [(c.name, c.latest) for c in histories(found.cameras) if c.latest.needs_attention]
+    say(f"Cameras that need attention: {len(needy) or 'none'}")
+    _list([f"{row.workshop_cause:<16}{row.workshop_share:<10.0%}{name}" for name, row in needy])
     for camera in found.cameras:
         if camera.error:
-            name = f"{camera.input} {camera.camera}".rstrip()
-            _say(f"Could not read all of {name}: {camera.error}")
+            say(
+                f"Could not read all of {f'{camera.input} {camera.camera}'.strip()}: {camera.error}"
+            )
+    if passed_over:
+        say(
+            f"Passed over {sum(row.files for row in passed_over)} files, which {PASSED_OVER} lists:"
+        )
+        _list([f"{row.path}: {row.reason}" for row in passed_over])
 
 
-def _say(line: str) -> None:
-    # Names come from files, and must not steer the terminal.
-    print("".join(letter if letter.isprintable() else "?" for letter in line))
+def _list(lines: list[str]) -> None:
+    say(*(f"  {line}" for line in lines[:_SHOWN]))
+    if len(lines) > _SHOWN:
+        say(f"  and {len(lines) - _SHOWN} more")

@@ -16,8 +16,8 @@ from degman_core.report.timeline import clock
 from degman_core.results import Result
 from degman_core.storage import as_text, atomic_write
 
-PICTURE_SIDE = 560
-_PICTURE_BYTES, _JPEG_QUALITIES = 36_000, (75, 55, 35, 20, 8)
+PICTURE_BYTES = 36_000
+_PICTURE_SIDE, _JPEG_QUALITIES = 560, (75, 55, 35, 20, 8)
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
@@ -33,17 +33,18 @@ def write_page(path: Path, template: str, **values: Any) -> None:
         scratch.write_text(as_text(environment.get_template(template).render(values)), "utf-8")
 
 
-def small_jpeg(image: Image, result: Result | None) -> bytes:
+def small_jpeg(image: Image, result: Result | None, most_bytes: int = PICTURE_BYTES) -> bytes:
     """With the result's soiling map and boxes."""
     size = image.shape[1], image.shape[0]
-    small = Letterbox.fit(size, PICTURE_SIDE).content
+    side = round(_PICTURE_SIDE * (most_bytes / PICTURE_BYTES) ** 0.4)
+    small = Letterbox.fit(size, side).content
     canvas = cv2.resize(image, small, interpolation=cv2.INTER_AREA)
     if result is not None:
-        found, gain = result.detections, np.float32(PICTURE_SIDE / max(size))
+        found, gain = result.detections, np.float32(side / max(size))
         draw_soiling(canvas, result.soiling, scale=0.5)
         draw_boxes(canvas, replace(found, xyxy=found.xyxy * gain), scale=0.5)
     for quality in _JPEG_QUALITIES:
         jpeg = cv2.imencode(".jpg", canvas, [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
-        if len(jpeg) <= _PICTURE_BYTES:
+        if len(jpeg) <= most_bytes:
             break
     return jpeg.tobytes()

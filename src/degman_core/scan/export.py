@@ -2,57 +2,62 @@
 
 import logging
 import re
-import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
 import cv2
+import numpy as np
 import polars as pl
 from tqdm import tqdm
 
-from degman_core.camera.gate import REPEATS
-from degman_core.config import SourceSettings
 from degman_core.errors import DegmanError
-from degman_core.frames import open_source
+from degman_core.frames.frame import Image
+from degman_core.results import Fault
+from degman_core.scan.job import Job
 from degman_core.scan.recordings import Recording
+from degman_core.scan.tables import FRAMES
+from degman_core.storage import atomic_write
 
 REGIMES_FOLDER = "regimes"
 
 
-def export_regimes(
-    table: Path, recordings: Sequence[Recording], reading: SourceSettings, most: int, folder: Path
-) -> Counter[str]:
+def export_regimes(job: Job, recordings: Sequence[Recording], most: int) -> Counter[str]:
     """Up to `most` frames of each regime, spread evenly over the scan. Returns their counts."""
-    paths, counts = {recording.name: recording.path for recording in recordings}, Counter[str]()
-    cameras = _choose(table, most).partition_by("input", "camera", as_dict=True)
-    # The folder appears only once it is whole.
-    scratch = folder.with_name(f".{folder.name}")
-    shutil.rmtree(scratch, ignore_errors=True)
-    scratch.mkdir()
-    for (name, topic), rows in tqdm(cameras.items(), "Exporting", leave=False, disable=None):
-        regimes = dict(zip(rows["frame"], rows["regime"], strict=True))
-        label = re.sub(r"\W+", "_", f"{name} {topic}").strip("_")[-50:]
-        try:
-            source = open_source(paths[name], reading.model_copy(update={"topic": topic or None}))
-            for index, frame in enumerate(islice(source, max(regimes) + 1)):
-                if (regime := regimes.get(index)) and frame.image is not None:
-                    counts[regime] += 1
+    named, counts = {recording.name: recording for recording in recordings}, Counter[str]()
+    cameras = _choose(job.out / FRAMES, most).partition_by("input", "camera", as_dict=True)
+    with atomic_write(job.out / REGIMES_FOLDER) as scratch:
+        scratch.mkdir()
+        for (name, topic), rows in tqdm(cameras.items(), "Exporting", leave=False, disable=None):
+            regimes = dict(zip(rows["frame"], rows["regime"], strict=True))
+            label = re.sub(r"\W+", "_", f"{name} {topic}").strip("_")[-50:]
+            try:
+                for index, image in _upright(job, named[name], topic, regimes):
+                    counts[regime := regimes[index]] += 1
                     (scratch / regime).mkdir(exist_ok=True)
                     # Lossless, so that export adds no degradation of its own.
-                    png = cv2.imencode(".png", frame.image)[1].tobytes()
+                    png = cv2.imencode(".png", image)[1].tobytes()
                     (scratch / regime / f"{counts[regime]}-{label}-{index}.png").write_bytes(png)
-        except DegmanError as error:
-            logging.getLogger(__name__).warning("Not exported: %s", error)
-    scratch.rename(folder)
+            except DegmanError as error:
+                logging.getLogger(__name__).warning("Not exported: %s", error)
     return counts
+
+
+def _upright(
+    job: Job, recording: Recording, topic: str, wanted: Collection[int]
+) -> Iterator[tuple[int, Image]]:
+    cameras = job.cameras(recording)
+    setup = job.setups.by_name[job.setups.name_for(recording.name, topic, len(cameras) == 1)]
+    for index, frame in enumerate(islice(cameras[topic](setup.reading), max(wanted) + 1)):
+        if index in wanted and frame.image is not None:
+            yield index, np.rot90(frame.image, -setup.pipeline.rotate // 90)
 
 
 def _choose(table: Path, most: int) -> pl.DataFrame:
     s_deg, regime = pl.col("s_deg"), pl.col("regime")
     blank = pl.col("retention") == 0
-    frozen = s_deg.eq_missing(s_deg.shift()) | (pl.col("cause") == REPEATS)
+    frozen = s_deg.eq_missing(s_deg.shift()) | (pl.col("fault") == Fault.FROZEN.value)
     doubtful = (regime == "nominal") & pl.col("state").is_in(["degraded", "unsafe"])
     place, total = pl.int_range(pl.len()).over(regime), pl.len().over(regime)
     return (

@@ -1,112 +1,46 @@
 """Scanning one recording into a folder of its own, in whichever process is given it."""
 
 import shutil
-from collections import Counter
 from collections.abc import Iterator
-from functools import lru_cache
+from contextlib import closing
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import polars as pl
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
-from degman_core.camera.episodes import Episode, EpisodeFinder
-from degman_core.config import GateSettings, PipelineSettings, SourceSettings
+from degman_core.camera.record import frame_record
 from degman_core.errors import DegmanError, InferenceError
-from degman_core.frames import open_source
-from degman_core.frames.opening import list_cameras
-from degman_core.perception.pipeline import Pipeline
-from degman_core.report.records import frame_record
-from degman_core.results import State
+from degman_core.frames import Source
+from degman_core.frames.opening import Opener, list_cameras
+from degman_core.frames.source import read_ahead
+from degman_core.results import Fault
+from degman_core.scan.findings import Findings
 from degman_core.scan.recordings import MARKER, Recording
-from degman_core.storage import atomic_write
+from degman_core.scan.rows import FRAME_COLUMNS, CameraRow, Outcome
+from degman_core.scan.setups import Setup, Setups, load_pipeline
+from degman_core.storage import as_text, atomic_write
 from degman_core.watch import watch
 
+PARTS = "parts"
 _ROWS_A_FILE = 5000
-_BOX = {
-    "xyxy": pl.List(pl.Float32),
-    "confidence": pl.Float32,
-    "class_id": pl.Int32,
-    "name": pl.String,
-}
-FRAME_COLUMNS: dict[str, Any] = {
-    "input": pl.String,
-    "camera": pl.String,
-    "frame": pl.Int64,
-    "stamp": pl.Float64,
-    "file": pl.String,
-    "s_deg": pl.Float64,
-    "threshold": pl.Float64,
-    "level": pl.String,
-    "state": pl.String,
-    "safe": pl.Boolean,
-    "cause": pl.String,
-    "regime": pl.String,
-    "retention": pl.Float64,
-    "enhanced": pl.Boolean,
-    "error": pl.String,
-    "detections": pl.List(pl.Struct(_BOX)),  # type: ignore[arg-type]
-}
+_MAY_PASS = (OSError, MemoryError, InferenceError)
 
 
-class CameraRow(BaseModel):
-    input: str
-    camera: str = ""
-    frames: int = 0
-    seconds: float = 0.0
-    flagged_frames: int = 0
-    unusable_frames: int = 0
-    episodes: int = 0
-    lost_seconds: float = 0.0
-    cause: str = ""
-    # Why not all of it could be read.
-    error: str = ""
-
-
-class EpisodeRow(BaseModel):
-    input: str
-    camera: str
-    cause: str
-    state: str
-    start: float
-    end: float
-    start_stamp: float
-    lost_seconds: float
-    peak_s_deg: float | None
-    least_retention: float
-    first_frame: int
-    last_frame: int
-    worst_frame: int
-
-
-class Outcome(BaseModel):
-    cameras: list[CameraRow] = []
-    episodes: list[EpisodeRow] = []
-    # The fault may have been the machine's or the network's, and not the recording's.
-    worth_retrying: bool = False
-
-    @classmethod
-    def failure(cls, recording: Recording, error: str) -> "Outcome":
-        camera = CameraRow(input=recording.name, error=_text(error))
-        return cls(cameras=[camera], worth_retrying=True)
-
-    @property
-    def has_scores(self) -> bool:
-        return any(camera.frames > camera.unusable_frames for camera in self.cameras)
-
-
-class Job(BaseModel, frozen=True):
+@dataclass(frozen=True)
+class Job:
     """All that a worker needs. Its paths are absolute."""
 
     out: Path
     detect: bool
-    pipeline: PipelineSettings
-    gate: GateSettings
-    reading: SourceSettings
+    setups: Setups
+    # Of each worker.
+    threads: int = 0
 
     def folder(self, recording: Recording) -> Path:
-        return self.out / "parts" / recording.key
+        return self.out / PARTS / recording.key
 
     def stored(self, recording: Recording) -> Outcome | None:
         try:
@@ -116,93 +50,75 @@ class Job(BaseModel, frozen=True):
         except (OSError, ValidationError):
             return None
 
+    def cameras(self, recording: Recording) -> dict[str, Opener]:
+        return list_cameras(recording.path, self.setups.usual.reading, True, recording.parts)
+
     def run(self, recording: Recording) -> Outcome:
         if not (self.out / MARKER).exists():
             raise DegmanError(f"a worker cannot see {self.out}; it must be on shared storage")
         folder, outcome = self.folder(recording), Outcome()
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        rows, part = self._rows(recording, _load(self.pipeline, self.detect), outcome), 0
+        rows, part = self._rows(recording, outcome), 0
         while chunk := [*islice(rows, _ROWS_A_FILE)]:
-            pl.DataFrame(chunk, FRAME_COLUMNS).write_parquet(
-                folder / f"{(part := part + 1):06}.parquet"
-            )
+            with (folder / f"{(part := part + 1):06}.parquet").open("wb") as file:
+                pl.DataFrame(chunk, FRAME_COLUMNS).write_parquet(file)
         outcome.worth_retrying |= not outcome.has_scores
         # This comes last: it says that the recording is done.
         with atomic_write(folder / "outcome.json") as scratch:
             scratch.write_text(outcome.model_dump_json(), "utf-8")
         return outcome
 
-    def _rows(self, recording: Recording, pipeline: Pipeline, outcome: Outcome) -> Iterator[Any]:
+    def _rows(self, recording: Recording, outcome: Outcome) -> Iterator[Any]:
         """Whatever one camera raises, the other cameras and recordings go on."""
         try:
-            topics = list_cameras(recording.path, self.reading, silent=True)
+            cameras = self.cameras(recording)
         except Exception as error:
-            outcome.cameras, topics = Outcome.failure(recording, _explain(error)).cameras, []
-        for topic in topics:
-            outcome.cameras.append(camera := CameraRow(input=recording.name, camera=topic or ""))
+            outcome.cameras, cameras = Outcome.failure(recording.name, _explain(error)).cameras, {}
+        for topic, open_camera in cameras.items():
+            name = self.setups.name_for(recording.name, topic, alone=len(cameras) == 1)
+            outcome.cameras.append(
+                row := CameraRow(input=recording.name, camera=topic, config=name)
+            )
+            setup = self.setups.by_name[name]
             try:
-                yield from self._camera_rows(recording.path, camera, pipeline, outcome.episodes)
+                yield from self._camera_rows(recording, open_camera(setup.reading), setup, outcome)
             except Exception as error:
-                camera.error, passing = (
-                    _text(_explain(error)),
-                    (OSError, MemoryError, InferenceError),
-                )
-                outcome.worth_retrying |= isinstance(error.__cause__ or error, passing)
+                row.error = _explain(error)
+                outcome.worth_retrying |= isinstance(error.__cause__ or error, _MAY_PASS)
 
     def _camera_rows(
-        self, path: Path, camera: CameraRow, pipeline: Pipeline, episodes: list[EpisodeRow]
+        self, recording: Recording, source: Source, setup: Setup, outcome: Outcome
     ) -> Iterator[Any]:
-        source = open_source(path, self.reading.model_copy(update={"topic": camera.camera or None}))
-        finder, causes, whole = EpisodeFinder(self.gate, source), Counter[str](), False
-
-        def keep(ended: list[Episode]) -> None:
-            for episode in ended:
-                episodes.append(_episode_row(camera, episode, finder.first_stamp))
-                causes.update(episode.causes)
-                camera.episodes, camera.cause = camera.episodes + 1, causes.most_common(1)[0][0]
-                camera.lost_seconds += episode.lost_seconds
-
+        row, whole = outcome.cameras[-1], False
+        pipeline, findings = (
+            load_pipeline(setup.pipeline, self.threads),
+            Findings(row, setup.gate, source),
+        )
+        # With a core each, the workers leave none for reading ahead.
+        frames = read_ahead(source) if self.threads > 1 else (frame for frame in source)
         try:
-            for scored, verdict in watch(pipeline, source, self.gate):
-                if scored.result is None and scored.frame.image is not None:
-                    # The engine's fault, which must not be stored as the camera's.
-                    raise InferenceError(scored.error)
-                record = frame_record(finder.frames, scored, verdict, pipeline.has_detector)
-                row = {k: _text(v) if isinstance(v, str) else v for k, v in record.items()}
-                keep(finder.add(scored, verdict))
-                camera.flagged_frames += scored.level != State.NOMINAL
-                camera.unusable_frames += scored.result is None
-                camera.error = camera.error or row["error"] or ""
-                yield {"input": camera.input, "camera": camera.camera, **row}
+            with closing(frames):
+                for scored, verdict in watch(pipeline, frames, setup.gate, self.detect):
+                    if scored.problem and scored.result is None and scored.frame.image is not None:
+                        # The engine or the mask is at fault, and the camera must not be blamed.
+                        ours = scored.problem.fault == Fault.INFERENCE
+                        raise (InferenceError if ours else DegmanError)(scored.error)
+                    record = frame_record(row.frames, scored, verdict)
+                    findings.add(scored, verdict)
+                    yield {"input": row.input, "camera": row.camera, **record}
             whole = True
         finally:
-            keep(finder.finish(whole))
-            camera.frames, camera.seconds = finder.frames, finder.now
-        if not finder.frames:
-            raise DegmanError("it holds no frames")
+            findings.finish(whole)
+            outcome.episodes += findings.episodes
+            if picture := findings.picture():
+                path = self.folder(recording) / f"camera-{len(outcome.cameras)}.jpg"
+                path.write_bytes(picture)
+                row.picture = str(path.relative_to(self.out))
+        row.error = source.damage() or row.error
+        if row.frames == row.unusable_frames and not row.error:
+            raise DegmanError("it never sent a key frame" if row.frames else "it holds no frames")
 
 
 def _explain(error: Exception) -> str:
-    return str(error) if isinstance(error, DegmanError | OSError) else repr(error)
-
-
-@lru_cache(1)
-def _load(settings: PipelineSettings, detect: bool) -> Pipeline:
-    return Pipeline.from_settings(settings, detect=detect)
-
-
-def _episode_row(camera: CameraRow, episode: Episode, first_stamp: float) -> EpisodeRow:
-    own = {
-        "input": camera.input,
-        "camera": camera.camera,
-        "start_stamp": first_stamp + episode.start,
-    }
-    return EpisodeRow(
-        **own, **{name: getattr(episode, name) for name in EpisodeRow.model_fields.keys() - own}
-    )
-
-
-def _text(value: str) -> str:
-    """A file's name need not be valid UTF-8, and Parquet's text must."""
-    return value.encode(errors="backslashreplace").decode()
+    return as_text(str(error) if isinstance(error, DegmanError | OSError) else repr(error))

@@ -2,42 +2,39 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from degman_core.errors import DegmanError
 from degman_core.machine import cores
 from degman_core.perception.pipeline import Pipeline
 from degman_core.scan.export import REGIMES_FOLDER
-from degman_core.scan.job import Job, Outcome
+from degman_core.scan.job import PARTS, Job
+from degman_core.scan.overview import OVERVIEW
 from degman_core.scan.recordings import MARKER, Recording
+from degman_core.scan.rows import Outcome
 from degman_core.scan.tables import TABLES
 from degman_core.scan.workers import locally, on_ray
-from degman_core.storage import atomic_write, fingerprint, set_aside
+from degman_core.storage import atomic_write, claim, digest, fingerprint, set_aside
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+RESULTS = (OVERVIEW, *TABLES, REGIMES_FOLDER)
 
 
 @contextmanager
-def claimed(job: Job, pipeline: Pipeline) -> Iterator[None]:
-    """Results that came of other settings or weights are moved aside first."""
-    job.out.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(job.out / ".lock").acquire(timeout=0)
-    except Timeout as error:
-        raise DegmanError(f"another scan is writing to {job.out}") from error
-    with lock:
-        marker, wanted = job.out / MARKER, json.dumps(_describe(job, pipeline), indent=1).encode()
+def claimed(job: Job, pipelines: Mapping[str, Pipeline]) -> Iterator[None]:
+    """Results that came of other settings, weights or formats are moved aside first, whole."""
+    with claim(job.out):
+        marker, wanted = job.out / MARKER, json.dumps(_describe(job, pipelines), indent=1).encode()
         if not marker.exists() or marker.read_bytes() != wanted:
-            set_aside(job.out, ("parts", *TABLES, REGIMES_FOLDER, MARKER))
+            set_aside(job.out, (PARTS, *RESULTS, MARKER))
             with atomic_write(marker) as scratch:
                 scratch.write_bytes(wanted)
         yield
@@ -55,24 +52,32 @@ def scan_the_rest(
         logger.info("Keeping the %d recordings that were scanned before", len(outcomes))
     if pending := [recording for recording in recordings if recording not in outcomes]:
         workers = min(workers, len(pending))
-        threads = job.pipeline.threads or (1 if ray else max(cores() // workers, 1))
-        settings = job.pipeline.model_copy(update={"threads": threads})
-        job = job.model_copy(update={"pipeline": settings})
+        threads = job.setups.usual.pipeline.threads or (1 if ray else max(cores() // workers, 1))
+        job = replace(job, threads=threads)
         results = on_ray(job, pending, ray) if ray else locally(job, pending, workers)
         with closing(results):
             outcomes |= dict(iter(tqdm(results, "Scanning", len(pending), disable=None)))
     return {recording: outcomes[recording] for recording in recordings}
 
 
-def _describe(job: Job, pipeline: Pipeline) -> dict[str, Any]:
+def _describe(job: Job, pipelines: Mapping[str, Pipeline]) -> dict[str, Any]:
     """What decides the results, and not how fast they come."""
-    speed = {"threads", "backend", "device"}
-    files = (job.pipeline.detector, job.pipeline.enhancer, job.pipeline.int8_data)
+    vehicle, cameras = job.setups.vehicle, {}
+    for name, (settings, gate, reading) in job.setups.by_name.items():
+        files = (settings.detector, settings.enhancer, settings.int8_data, settings.mask)
+        cameras[name] = {
+            "topic": vehicle.topic(name) if vehicle and name else None,
+            "pipeline": settings.model_dump(mode="json", exclude={"threads", "backend", "device"}),
+            "gate": gate.model_dump(mode="json"),
+            "reading": reading.model_dump(mode="json"),
+            "precision": pipelines[name].engine.precision,
+            "files": [fingerprint(Path(file)) for file in files if Path(file).is_absolute()],
+            # It names the monitor too.
+            "calibration": digest(pipelines[name].calibration.model_dump_json()),
+        }
     return {
         "format_version": FORMAT_VERSION,
-        **job.model_dump(mode="json", exclude={"out": True, "pipeline": speed}),
         "degman": metadata.version("degman_ros"),
-        "precision": pipeline.engine.precision,
-        "files": [fingerprint(Path(name)) for name in files if Path(name).is_absolute()],
-        "calibration": pipeline.calibration.model_dump(),
+        "detect": job.detect,
+        "cameras": cameras,
     }

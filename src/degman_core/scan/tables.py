@@ -1,21 +1,25 @@
 """A scan's results: a Parquet table of frames, and rankings for people to read."""
 
 import csv
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 from pydantic import BaseModel
 
-from degman_core.scan.job import FRAME_COLUMNS, CameraRow, EpisodeRow, Job, Outcome
-from degman_core.scan.recordings import Recording
+from degman_core.scan.job import Job
+from degman_core.scan.recordings import PassedOver, Recording
+from degman_core.scan.rows import FRAME_COLUMNS, CameraRow, EpisodeRow, Outcome
 from degman_core.storage import atomic_write
 
-TABLES = FRAMES, _EPISODES, _CAMERAS = "frames.parquet", "episodes.csv", "cameras.csv"
+TABLES = ("frames.parquet", "episodes.csv", "cameras.csv", "passed-over.csv")
+FRAMES, _EPISODES, _CAMERAS, PASSED_OVER = TABLES
 
 
-def write_tables(job: Job, outcomes: Mapping[Recording, Outcome]) -> Outcome:
+def write_tables(
+    job: Job, outcomes: Mapping[Recording, Outcome], passed_over: Sequence[PassedOver]
+) -> Outcome:
     """Returns all cameras and episodes, the worst first."""
     parts = [
         part
@@ -31,13 +35,15 @@ def write_tables(job: Job, outcomes: Mapping[Recording, Outcome]) -> Outcome:
         cameras=[row for outcome in outcomes.values() for row in outcome.cameras],
         episodes=[row for outcome in outcomes.values() for row in outcome.episodes],
     )
-    _write_ranking(CameraRow, found.cameras, job.out / _CAMERAS)
-    _write_ranking(EpisodeRow, found.episodes, job.out / _EPISODES)
+    found.cameras.sort(key=lambda row: row.urgency, reverse=True)
+    found.episodes.sort(key=lambda row: row.lost_seconds, reverse=True)
+    _write_csv(CameraRow, found.cameras, job.out / _CAMERAS)
+    _write_csv(EpisodeRow, found.episodes, job.out / _EPISODES)
+    _write_csv(PassedOver, passed_over, job.out / PASSED_OVER)
     return found
 
 
-def _write_ranking(kind: type[BaseModel], rows: list[Any], path: Path) -> None:
-    rows.sort(key=lambda row: -row.lost_seconds)
+def _write_csv(kind: type[BaseModel], rows: Sequence[BaseModel], path: Path) -> None:
     # The byte-order mark tells spreadsheets that this is UTF-8.
     with atomic_write(path) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)

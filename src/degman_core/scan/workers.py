@@ -15,8 +15,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from degman_core.errors import DegmanError
-from degman_core.scan.job import Job, Outcome
+from degman_core.scan.job import Job
 from degman_core.scan.recordings import Recording
+from degman_core.scan.rows import Outcome
 
 Outcomes = Generator[tuple[Recording, Outcome], None, None]
 
@@ -47,7 +48,7 @@ def locally(job: Job, recordings: Sequence[Recording], workers: int) -> Outcomes
                 idle.append(new_pool() if crashed else pool)
                 yield (
                     recording,
-                    Outcome.failure(recording, _CRASHED) if crashed else future.result(),
+                    Outcome.failure(recording.name, _CRASHED) if crashed else future.result(),
                 )
         for pool in idle:
             pool.shutdown()
@@ -83,8 +84,8 @@ def on_ray(job: Job, recordings: Sequence[Recording], address: str) -> Outcomes:
     except (OSError, ValueError) as error:
         raise DegmanError(f"cannot reach a Ray cluster at {address}: {error}") from error
     try:
-        gpus = 0.25 if job.pipeline.device.startswith("cuda") else 0
-        task = ray.remote(num_cpus=job.pipeline.threads, num_gpus=gpus, max_retries=1)(_run)
+        gpus = 0.25 if job.setups.usual.pipeline.device.startswith("cuda") else 0
+        task = ray.remote(num_cpus=job.threads, num_gpus=gpus, max_retries=1)(_run)
         waiting, running = [*reversed(recordings)], dict[Any, Recording]()
         while waiting or running:
             while waiting and len(running) < _MOST_RAY_TASKS:
@@ -95,7 +96,7 @@ def on_ray(job: Job, recordings: Sequence[Recording], address: str) -> Outcomes:
             try:
                 yield recording, ray.get(done)
             except (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError):
-                yield recording, Outcome.failure(recording, _CRASHED)
+                yield recording, Outcome.failure(recording.name, _CRASHED)
             except ray.exceptions.RayError as error:
                 raise DegmanError(
                     f"on the Ray cluster: {getattr(error, 'cause', error)}"
