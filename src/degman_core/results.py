@@ -34,7 +34,7 @@ class State(Word):
 
 
 class Fault(Word):
-    """Why a frame or a camera is not nominal. docs/integration.md describes each."""
+    """Why a frame or a camera is not nominal. docs/gate.md describes each."""
 
     NONE = "none"
     DEGRADED = "degraded"
@@ -69,7 +69,10 @@ _FAULT_OF_REGIME = {
 
 def overlaps(ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[Any]:
     """The IoU of boxes, which are broadcast against each other."""
-    low, high = np.maximum(ours[..., :2], theirs[..., :2]), np.minimum(ours[..., 2:], theirs[..., 2:])
+    low, high = (
+        np.maximum(ours[..., :2], theirs[..., :2]),
+        np.minimum(ours[..., 2:], theirs[..., 2:]),
+    )
     shared, *areas = (
         sides[..., 0] * sides[..., 1]
         for sides in (np.maximum(high - low, 0), *(b[..., 2:] - b[..., :2] for b in (ours, theirs)))

@@ -4,13 +4,14 @@ import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from degman_core.camera.cleaning import CleaningCheck
-from degman_core.camera.freezes import FreezeDetector
+from degman_core.camera.freezes import FreezeCheck
 from degman_core.camera.gate import REPEATS, Gate, Verdict
-from degman_core.camera.lag import LatenessCheck, Stamps
-from degman_core.camera.repeats import ExactRepeats, PictureRepeats, Repeat
+from degman_core.camera.lag import REORDERING, LatenessCheck, Stamps
+from degman_core.camera.repeats import ExactRepeats, Repeat
 from degman_core.camera.scoring import Scored
 from degman_core.camera.tracks import Tracker
 from degman_core.config import FrameSettings, GateSettings
@@ -44,10 +45,11 @@ class Camera:
         self.frames, self.gate = frames, Gate(gate)
         self.needs_cleaning = False
         self._lateness, self._cleaning, self._tracker = LatenessCheck(), CleaningCheck(), Tracker()
-        self._bytes, self._pictures, self._freezes = ExactRepeats(), PictureRepeats(), FreezeDetector()
+        self._bytes, self._freezes, self._stamp = ExactRepeats(), FreezeCheck(), -math.inf
         self._arrivals, self._detector_due = 0, -math.inf
-        # For each frame that is not counted yet, since when a frame has been waiting in its place.
-        self._waiting: dict[int, float] = {}
+        # For each frame that is not counted yet, when a silence becomes the fault of inference.
+        self._overdue: dict[int, float] = {}
+        self._arrived = -math.inf
 
     def arrive(
         self,
@@ -58,7 +60,10 @@ class Camera:
     ) -> Arrival:
         """Under overload a frame `replaces` one that is dropped. `data` shows loops in those."""
         self._arrivals += 1
-        self._waiting[self._arrivals] = self._waiting.pop(replaces.number, now) if replaces else now
+        timeout = self.gate.settings.timeout
+        # After a gap the gate is closed already, and the camera is the cause.
+        due, self._arrived = now + timeout / (4 if now - self._arrived <= timeout else 1), now
+        self._overdue[self._arrivals] = self._overdue.pop(replaces.number, due) if replaces else due
         replayed = data is not None and self._bytes.observe(data) == Repeat.OLDER
         return Arrival(
             self._arrivals,
@@ -73,23 +78,24 @@ class Camera:
         """It counts at its arrival, so that a slow result does not pass for a fresh one."""
         now, result, problem = arrival.time, scored.result, scored.problem or arrival.lateness
         self._blame_inference(now)
-        self._waiting = {n: since for n, since in self._waiting.items() if n > arrival.number}
+        self._overdue = {n: due for n, due in self._overdue.items() if n > arrival.number}
         repeat, frozen = self._check_stream(arrival, scored)
         if problem and problem.fault == Fault.NO_FRAMES:
             verdict = self.gate.withhold(now, problem)
         elif problem or result is None:
             fault, cause = problem or _STALLED
             verdict = self.gate.fail(now, cause, fault)
-        elif repeat == Repeat.OLDER:
-            verdict = self.gate.fail(now, REPEATS.cause, REPEATS.fault)
-        elif frozen:
-            verdict = self.gate.withhold(now, _FROZEN)
+        elif frozen or repeat == Repeat.OLDER:
+            fault, cause = _FROZEN if repeat == Repeat.NONE else REPEATS
+            verdict = self.gate.fail(now, cause, fault)
         else:
             verdict = self.gate.observe(now, result, repeat == Repeat.PREVIOUS)
         repeated = frozen or repeat != Repeat.NONE
         if result is not None:
             result = self._follow(arrival, result, not (problem or repeated))
-        counted = Scored(scored.frame, result, problem, scored.seconds, repeated, self.needs_cleaning)
+        counted = Scored(
+            scored.frame, result, problem, scored.seconds, repeated, self.needs_cleaning
+        )
         return counted, verdict
 
     def verdict(self, now: float) -> Verdict:
@@ -97,8 +103,7 @@ class Camera:
         return self.gate.verdict(now)
 
     def _blame_inference(self, now: float) -> None:
-        waited = now - min(self._waiting.values(), default=now)
-        self.gate.hindrance = _STALLED if waited > self.gate.settings.timeout / 4 else None
+        self.gate.hindrance = _STALLED if now > min(self._overdue.values(), default=now) else None
 
     def _is_detectors_turn(self, now: float) -> bool:
         if not self.frames.detect_rate:
@@ -119,13 +124,13 @@ class Camera:
             return Repeat.NONE, False
         if result.thumbnail is None:
             return Repeat.NONE, False
-        repeat = self._pictures.observe(arrival.number, result.thumbnail)
-        repeat = Repeat.OLDER if arrival.replayed else repeat
-        if repeat != Repeat.NONE:
-            excused = self._freezes.excuses_repeat(arrival.time, frame.motion)
-            return Repeat.NONE if excused else repeat, False
-        freezes = self._freezes
-        return repeat, freezes.observe(arrival.time, result.thumbnail, frame.predicted, frame.motion)
+        if arrival.stamp < self._stamp - REORDERING:
+            self._freezes.cut()
+        self._stamp, soiling = arrival.stamp, result.soiling
+        upright = None if soiling is None else np.rot90(soiling, -self.frames.rotate // 90)
+        return self._freezes.observe(
+            arrival.number, arrival.time, frame, result.thumbnail, upright, arrival.replayed
+        )
 
     def _follow(self, arrival: Arrival, result: Result, fresh: bool) -> Result:
         if fresh:

@@ -128,7 +128,9 @@ class Gate:
             return Verdict.stale(self._stale.problem)
         if self._unsafe.latch.tripped:
             fault, cause = self._unsafe.latch.problem
-            return Verdict(State.STALE if fault == Fault.FROZEN else State.UNSAFE, False, cause, fault)
+            return Verdict(
+                State.STALE if fault == Fault.FROZEN else State.UNSAFE, False, cause, fault
+            )
         if self._stale.tripped:
             fault, cause = self._stale.problem
             cause = "starting" if fault == Fault.STARTING else f"recovering: {cause}"

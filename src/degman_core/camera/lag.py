@@ -9,7 +9,7 @@ from degman_core.config import GateSettings
 from degman_core.results import Fault, Problem
 
 _LAG_MEMORY = 10.0
-_REORDERING = 0.25
+REORDERING = 0.25
 _OPENING_STAMPS = 5
 # Stamps this close to the clock are a live camera's, not a recording's.
 _LIVE_SECONDS = 60.0
@@ -81,6 +81,6 @@ class LagTracker:
 
     def _has_looped(self, stamp: float, live: bool) -> bool:
         """A recording returns to its start, perhaps a missed one. Other steps are lateness."""
-        if stamp > self._newest - _REORDERING:
+        if stamp > self._newest - REORDERING:
             return False
         return stamp in self._opening_stamps or (not live and stamp < self._opening_stamps[0])

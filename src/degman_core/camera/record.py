@@ -77,7 +77,9 @@ def frame_record(index: int, scored: Scored, verdict: Verdict) -> FrameRecord:
                 "name": name,
                 "track_id": track,
             }
-            for (xyxy, confidence, class_id, name), track in zip(found, found.identities(), strict=True)
+            for (xyxy, confidence, class_id, name), track in zip(
+                found, found.identities(), strict=True
+            )
         ]
     return {
         "frame": index,

@@ -83,6 +83,6 @@ class PictureRepeats:
                 np.quantile(change(thumbnail, other), _OF_THE_VIEW)
                 for other in (self._recent[0][1], earlier)
             )
-            if jump < _JUMP or rest > _MUCH_NEARER * jump:
+            if jump < _JUMP or rest > _MUCH_NEARER * jump or gaps[nearest] > 0.4 * gaps[0]:
                 return 0
         return nearest + 1

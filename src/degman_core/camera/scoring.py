@@ -69,5 +69,7 @@ def score_together(staged: Sequence[Staged]) -> list[Scored]:
 
 def _explain(error: Exception) -> Problem:
     if isinstance(error, DegmanError):
-        return Problem(Fault.UNUSABLE if isinstance(error, FrameError) else Fault.INFERENCE, str(error))
+        return Problem(
+            Fault.UNUSABLE if isinstance(error, FrameError) else Fault.INFERENCE, str(error)
+        )
     return Problem(Fault.INFERENCE, f"inference failed: {type(error).__name__}: {error}")

@@ -6,16 +6,22 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-_SIDE = 4
+from degman_core.perception.thumbnail import SIZE
+
+# Rows and columns.
+TILES = (SIZE[1] // 4, SIZE[0] // 4)
+
+
+def share(tiles: NDArray[Any]) -> float:
+    return np.count_nonzero(tiles) / max(tiles.size, 1)
 
 
 def tile_means(blocks: NDArray[Any]) -> NDArray[Any]:
-    size = (blocks.shape[1] // _SIDE, blocks.shape[0] // _SIDE)
-    return cv2.resize(blocks, size, interpolation=cv2.INTER_AREA)
+    return cv2.resize(blocks, TILES[::-1], interpolation=cv2.INTER_AREA)
 
 
 def texture(blocks: NDArray[Any]) -> NDArray[Any]:
-    level = cv2.resize(tile_means(blocks), blocks.shape[::-1], interpolation=cv2.INTER_NEAREST)
+    level = cv2.resize(tile_means(blocks), SIZE, interpolation=cv2.INTER_NEAREST)
     return tile_means(np.abs(blocks - level))
 
 

@@ -72,7 +72,9 @@ class Tracker:
         self._now += step
         return step
 
-    def _match(self, expected: NDArray[Any], unseen: NDArray[Any], found: Detections) -> NDArray[Any]:
+    def _match(
+        self, expected: NDArray[Any], unseen: NDArray[Any], found: Detections
+    ) -> NDArray[Any]:
         """For each detection, its track's row or -1."""
         if not len(expected) or not len(found):
             return np.full(len(found), -1)
