@@ -212,3 +212,19 @@ def test_pixels_equal_those_of_the_real_cv_bridge():
     )
     for message, expected in zip(messages, pickle.loads(oracle.stdout), strict=True):
         assert decode_image(message).tobytes() == expected, message.encoding
+
+
+def test_a_mosaic_that_was_compressed_as_grey_is_not_demosaiced():
+    grey = np.random.default_rng(0).integers(256, size=(8, 8), dtype=np.uint8)
+    decoded = decode_image(compressed(grey, ".png", "bayer_rggb8; png compressed mono8"))
+    np.testing.assert_array_equal(decoded, np.dstack([grey] * 3))
+
+
+@pytest.mark.parametrize("padding", [0, 3])
+def test_nv24_has_the_colours_of_nv12(padding):
+    rng = np.random.default_rng(0)
+    luma, chroma = (rng.integers(16, 236, size, np.uint8) for size in ((4, 6), (2, 3, 2)))
+    nv12 = raw(np.vstack([luma, chroma.reshape(2, 6)]), "nv12", height=4)
+    nv24 = raw(luma, "nv24", padding)
+    nv24.data += np.pad(chroma.repeat(2, 0).repeat(2, 1), ((0, 0), (0, padding), (0, 0))).tobytes()
+    assert cv2.absdiff(decode_image(nv24), decode_image(nv12)).max() <= 1

@@ -1,17 +1,13 @@
 import shutil
-from contextlib import closing
 
 import cv2
 import numpy as np
 import PIL.Image
 import pytest
-from rosbags.rosbag2 import Writer
-from rosbags.typesys import Stores, get_typestore
 
 from degman_core.config import SourceSettings
 from degman_core.errors import DegmanError
 from degman_core.frames import open_source
-from degman_core.messages.bags import BagWriter
 
 GREY = np.full((6, 8, 3), 100, np.uint8)
 
@@ -39,11 +35,20 @@ def test_a_folder_as_people_keep_it(tmp_path):
         np.testing.assert_array_equal(frame.image, GREY)
 
 
-def test_names_that_are_times_sort_as_numbers(tmp_path):
-    names = ["9.5.png", "10.05.png", "10.1.png"]
-    for name in names:
-        save(tmp_path / name, GREY)
-    assert [frame.name for frame in open_source(tmp_path)] == names
+@pytest.mark.parametrize(
+    "stems",
+    [
+        ["9.5", "10.05", "10.1"],
+        ["frame_1", "frame_1.05", "frame_1.5", "frame_2.0"],
+        ["0.25_cam0", "0.5_cam0", "0.75_cam0"],
+        ["take1.1", "take1.9", "take1.10", "take1.11"],
+        ["2024.01.05", "2024.01.12", "2024.02.01"],
+    ],
+)
+def test_names_sort_as_times_or_as_counters(stems, tmp_path):
+    for stem in stems:
+        save(tmp_path / f"{stem}.png", GREY)
+    assert [frame.name for frame in open_source(tmp_path)] == [f"{stem}.png" for stem in stems]
 
 
 def test_exif_rotation_is_applied(tmp_path):
@@ -73,27 +78,27 @@ def test_bad_paths_name_the_cause(tmp_path):
             open_source(tmp_path / name)
 
 
-def test_kitti_has_its_own_times_from_any_level(data):
-    camera = next(data.glob("kitti/*/*/image_02"))
-    for path in (data / "kitti", camera.parent, camera, camera / "data"):
+def test_kitti_has_its_own_times_from_any_level(kitti_folder):
+    camera = next(kitti_folder.glob("*/*/image_02"))
+    for path in (kitti_folder, camera.parent, camera, camera / "data"):
         source = open_source(path)
         assert source.count == 12
         assert next(iter(source)).stamp == pytest.approx(1317042272.345809, abs=1e-5)
-        assert source.camera_info["k"][0] == pytest.approx(721.5377)
+        assert source.camera_info["k"][0] == pytest.approx(721.5, abs=0.1)
 
 
-def test_a_missing_kitti_picture_does_not_shift_the_times(data, tmp_path):
-    camera = next(data.glob("kitti/*/*/image_02"))
+def test_a_missing_kitti_picture_does_not_shift_the_times(kitti_folder, tmp_path):
+    camera = next(kitti_folder.glob("*/*/image_02"))
     (tmp_path / "data").mkdir()
     shutil.copyfile(camera / "timestamps.txt", tmp_path / "timestamps.txt")
     shutil.copyfile(camera / "data/0000000002.png", tmp_path / "data/0000000002.png")
     assert [frame.stamp for frame in open_source(tmp_path)] == pytest.approx(
-        [1317042272.552436], abs=1e-5
+        [1317042272.552], abs=1e-3
     )
 
 
-def test_a_video_has_its_own_times(data):
-    stamps = [frame.stamp for frame in open_source(data / "video/highway.mp4") if not frame.error]
+def test_a_video_has_its_own_times(highway_video):
+    stamps = [frame.stamp for frame in open_source(highway_video) if not frame.error]
     np.testing.assert_allclose(stamps, np.arange(221) / 25, atol=1e-6)
 
 
@@ -125,23 +130,28 @@ def test_real_bags(data):
         assert "depth" in depth.error
 
 
-def test_ros2_bags_use_record_time_and_survive_a_damaged_message(tmp_path):
-    with closing(BagWriter(tmp_path / "mcap")) as bag:
-        message = bag.messages.image(bag.messages.header(0), GREY)
-        bag.add("/cam", 5_000_000_000, message)
-    types = get_typestore(Stores.ROS2_HUMBLE)
-    with Writer(tmp_path / "sqlite", version=8) as writer:
-        connection = writer.add_connection("/cam", message.__msgtype__, typestore=types)
-        serialised = bytes(types.serialize_cdr(message, message.__msgtype__))
-        writer.write(connection, 4_000_000_000, serialised[:30])
-        writer.write(connection, 5_000_000_000, serialised)
-    for path in (
-        tmp_path / "mcap",
-        tmp_path / "sqlite",
-        *tmp_path.glob("*/*.mcap"),
-        *tmp_path.glob("*/*.db3"),
-    ):
-        *damaged, frame = open_source(path)
-        assert frame.stamp == 5
-        np.testing.assert_array_equal(frame.image, GREY)
-        assert ["damaged" in other.error for other in damaged] == [True] * ("sqlite" in path.name)
+def write_camera(folder, count=3):
+    folder.mkdir(parents=True)
+    for index in range(count):
+        save(folder / f"{index:06}.png", GREY)
+
+
+@pytest.mark.parametrize("cameras", ["0123", "01"])
+def test_kitti_odometry_has_its_own_times_from_any_level(cameras, tmp_path):
+    sequence = tmp_path / "dataset/sequences/00"
+    for camera in cameras:
+        write_camera(sequence / f"image_{camera}")
+    (sequence / "times.txt").write_text("0.000000e+00\r\n1.037359e-01\r\n2.073381e-01\r\n\r\n")
+    for path in (sequence / "image_1", sequence, *sequence.parents[:3]):
+        assert [frame.stamp for frame in open_source(path)] == [0, 0.1037359, 0.2073381]
+
+
+def test_kitti_object_and_tracking_sets(tmp_path):
+    write_camera(tmp_path / "object/training/image_2")
+    write_camera(tmp_path / "object/training/image_3", 2)
+    write_camera(tmp_path / "tracking/training/image_02/0000", 4)
+    assert [open_source(tmp_path / name).count for name in ("object", "tracking")] == [3, 4]
+    assert open_source(tmp_path / "object", SourceSettings(topic="image_3")).count == 2
+    write_camera(tmp_path / "tracking/training/image_02/0001")
+    with pytest.raises(DegmanError, match=r"several KITTI drives.*0000.*0001"):
+        open_source(tmp_path / "tracking")

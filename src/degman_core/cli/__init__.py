@@ -27,7 +27,7 @@ _COMMANDS = {
     "train": ("train:app", "Train a monitor or an enhancer."),
     "eval": ("evaluate:app", "Measure the monitor or the enhancer."),
 }
-_NOT_IN_THE_SMALL_INSTALL = ("torch", "torchvision", "ultralytics", "polars")
+_NOT_IN_THE_SMALL_INSTALL = ("torch", "torchvision", "ultralytics", "polars", "PIL", "onnx")
 
 app = App(
     "degman",

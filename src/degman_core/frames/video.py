@@ -1,7 +1,6 @@
 """Video files, and the decoding that they share with video topics."""
 
 import re
-import statistics
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +14,7 @@ import numpy as np
 
 from degman_core.errors import DegmanError, FrameError
 from degman_core.frames.frame import Frame, check_size
+from degman_core.frames.h264 import FrameNumbers
 from degman_core.frames.source import Source
 
 # These hold no times, though FFmpeg makes some up.
@@ -39,6 +39,8 @@ class VideoDecoder:
 
     def __init__(self, codec: Any) -> None:
         self._codec, self._damaged = codec, False
+        # The times of the latest packets, and of those that went in before the last error.
+        self._given, self._before_error = deque[int](maxlen=_LONGEST_DELAY), set[int]()
         # With threads, FFmpeg does not mark the frames in which it concealed an error.
         codec.thread_count = 1
         if codec.name == "hevc":
@@ -51,20 +53,25 @@ class VideoDecoder:
         return self._codec.reorder_depth
 
     def lose_data(self) -> None:
-        self._damaged = True
+        self._damaged, self._before_error = True, {*self._given}
 
     def decode(self, packet: Any) -> Iterator[tuple[Any, Frame]]:
         """Each of FFmpeg's frames, and ours without a stamp. A packet that fails gives None."""
+        if packet is not None and packet.pts is not None:
+            self._given.append(packet.pts)
         try:
             pictures = self._codec.decode(packet)
         except av.FFmpegError:
-            self._damaged = True
+            self.lose_data()
             yield None, Frame(0.0, error="the video frame is damaged")
             return
         cut = packet is not None and packet.is_corrupt
-        self._damaged |= cut
+        if cut:
+            self.lose_data()
         for picture in pictures:
-            self._damaged = cut or picture.is_corrupt or (self._damaged and not picture.key_frame)
+            # A key frame that was held back mends nothing that came after it.
+            mends = picture.key_frame and picture.pts not in self._before_error
+            self._damaged = cut or picture.is_corrupt or (self._damaged and not mends)
             check_size(picture.width, picture.height)
             image = np.rot90(picture.to_ndarray(format="bgr24"), round(picture.rotation / 90))
             yield (
@@ -84,8 +91,7 @@ class PacketStream:
     def __init__(self, codec: str) -> None:
         self.codec, self._decoder = codec, VideoDecoder(av.CodecContext.create(codec, "r"))
         self.lose_data = self._decoder.lose_data
-        self._sent, self._newest, self._preamble = 0, 0, b""
-        self._periods: deque[int] = deque(maxlen=9)
+        self._sent, self._preamble, self._numbers = 0, b"", FrameNumbers()
         # Of the packets that have given no frame yet, by their number.
         self._stamps: deque[float] = deque(maxlen=_LONGEST_DELAY)
         self._headers: dict[int, tuple[int, str]] = {}
@@ -103,7 +109,8 @@ class PacketStream:
         if not data:
             self.lose_data()
             return [Frame(stamp, error="the video frame is empty", header=header)]
-        self._notice_gap(header[0])
+        if self.codec == "h264" and self._numbers.show_a_loss(data):
+            self.lose_data()
         packet = av.Packet(data)
         packet.pts = self._sent = self._sent + 1
         self._stamps.append(stamp)
@@ -127,14 +134,6 @@ class PacketStream:
         while len(self._stamps) > self._decoder.delay and frames:
             self._stamps.popleft()
         return frames
-
-    def _notice_gap(self, nanoseconds: int) -> None:
-        """A decoder builds on whatever it has, and does not say that a whole frame is missing."""
-        step, self._newest = nanoseconds - self._newest, nanoseconds
-        if self._sent and not self._decoder.delay:
-            if len(self._periods) > 2 and step > 1.7 * statistics.median(self._periods) > 0:
-                self.lose_data()
-            self._periods.append(step)
 
 
 @contextmanager
