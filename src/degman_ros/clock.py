@@ -26,7 +26,8 @@ class ReportClock:
 
     def poll(self) -> None:
         node = self._node
-        wanted = node.count_publishers("/clock") and not node.get_clock().ros_time_is_active
+        published = node.count_publishers(node.resolve_topic_name("/clock"))
+        wanted = published and not node.get_clock().ros_time_is_active
         if wanted and self._subscription is None:
             qos = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
             self._subscription = node.create_subscription(Clock, "/clock", self._receive, qos)

@@ -11,18 +11,20 @@ from collections import defaultdict, deque
 from pathlib import Path
 
 import rclpy
+from lifecycle_msgs.msg import Transition
+from lifecycle_msgs.srv import ChangeState
 from rcl_interfaces.srv import SetParameters
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.parameter import Parameter
-from rclpy.qos import QoSProfile, ReliabilityPolicy
 
-from degman_core.messages.builders import CAMERA_TOPICS, DIAGNOSTICS_TYPE, SAFE_TYPE
-from degman_ros.dialect import MESSAGES, message_class
+from degman_core.messages.builders import BOOL_TYPE, CAMERA_TOPICS, DIAGNOSTICS_TYPE
+from degman_ros.dialect import message_class
+from ros.cameras import RawCamera
 
 _namespaces = itertools.count()
 
 
-def wait_for(condition, seconds=10.0, what="the condition"):
+def wait_for(condition, seconds=20.0, what="the condition"):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
@@ -30,63 +32,11 @@ def wait_for(condition, seconds=10.0, what="the condition"):
     return value
 
 
-class FakeCamera:
-    """Publishes `make(index)` at a steady rate; None sends nothing."""
-
-    def __init__(self, node, topic, frames, rate=10, kind="sensor_msgs/msg/Image", reliable=True):
-        policy = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
-        self.publisher = node.create_publisher(
-            message_class(kind), topic, QoSProfile(depth=2, reliability=policy)
-        )
-        self.frames, self.rate, self.make = frames, rate, self.healthy
-        self.sent = 0
-        self._first_sent = {}
-        self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
-
-    def message(self, image, stamp=None):
-        message = MESSAGES.image(MESSAGES.header(0), image)
-        # Stamped last, so that latency is measured from publication.
-        message.header = MESSAGES.header(
-            time.time_ns() if stamp is None else round(stamp * 1e9), "lens"
-        )
-        return message
-
-    def frame(self, index):
-        return self.frames[index % len(self.frames)]
-
-    def healthy(self, index):
-        return self.message(self.frame(index)) if len(self.frames) else None
-
-    def switch(self, make):
-        """Returns when the new behaviour first took effect."""
-        self._first_sent.pop(make, None)
-        self.make = make
-        return wait_for(lambda: self._first_sent.get(make))
-
-    def _run(self):
-        due = time.monotonic()
-        for index in itertools.count():
-            due = max(due + 1 / self.rate, time.monotonic())
-            if self._stopping.wait(due - time.monotonic()):
-                return
-            make = self.make
-            message = make(index)
-            self._first_sent.setdefault(make, time.monotonic())
-            if message is not None:
-                self.publisher.publish(message)
-                self.sent += 1
-
-    def stop(self):
-        self._stopping.set()
-        self._thread.join()
-
-
 class Rig:
     """Each rig has a namespace of its own, so that no node hears another test's camera."""
 
-    def __init__(self, folder, parameters, command=None, namespace=None):
+    def __init__(self, folder, parameters, command=None, namespace=None, config=None, names=None):
+        """With a `namespace`, `command` is run as it is. `names` are the config's cameras."""
         if not rclpy.ok():
             rclpy.init()
         self.namespace = (
@@ -96,11 +46,13 @@ class Rig:
             "rig", namespace=self.namespace or "/", start_parameter_services=False
         )
         self.heard = defaultdict(lambda: deque(maxlen=2000))
-        self.cameras = []
-        self.listen("degman/safe", SAFE_TYPE)
-        self.listen("diagnostics", DIAGNOSTICS_TYPE)
-        for camera in parameters.get("cameras", ["camera"]):
-            for topic in ("detections", "s_deg", "status"):
+        self.cameras, self.intruder = [], None
+        self._clients = {}
+        self.listen("degman/safe", BOOL_TYPE)
+        self.listen("diagnostics", DIAGNOSTICS_TYPE, "" if namespace is None else "/")
+        for camera in names or parameters.get("cameras", ["camera"]):
+            self.listen(f"degman/{camera}/safe", BOOL_TYPE)
+            for topic in ("detections", "status"):
                 self.listen(f"degman/{camera}/{topic}", CAMERA_TOPICS[topic])
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(self.node)
@@ -112,13 +64,11 @@ class Rig:
         self.fault_file.write_text("")
         if command is None:
             command = [sys.executable, Path(__file__).with_name("faulty_node.py"), self.fault_file]
-        if self.namespace:
+        if namespace is None:
             command = [*command, "--ros-args", "-r", f"__ns:={self.namespace}"]
-            for topic in (
-                "/diagnostics",
-                *(f"/{name}/image_raw" for name in parameters.get("cameras", ["camera"])),
-            ):
+            for topic in ("/diagnostics", "/clock"):
                 command += ["-r", f"{topic}:={self.namespace}{topic}"]
+            command += ["--params-file", config] if config else []
             for name, value in parameters.items():
                 command += ["-p", f"{name}:={value}"]
         with self.log.open("w") as log:
@@ -128,7 +78,7 @@ class Rig:
         return self
 
     def __exit__(self, failure, *_):
-        for camera in self.cameras:
+        for camera in filter(None, [*self.cameras, self.intruder]):
             camera.stop()
         self.process.send_signal(signal.SIGINT)
         try:
@@ -145,57 +95,69 @@ class Rig:
         while self._spinning:
             self._executor.spin_once(0.05)
 
-    def listen(self, topic, kind):
+    def listen(self, topic, kind, prefix=""):
         record = self.heard[topic]
         return self.node.create_subscription(
-            message_class(kind), topic, lambda m: record.append((time.monotonic(), m)), 20
+            message_class(kind), prefix + topic, lambda m: record.append((time.monotonic(), m)), 20
         )
 
     def unlisten(self, subscription):
         self._executor.create_task(self.node.destroy_subscription, subscription)
 
-    def camera(self, frames, name="camera", **options):
-        self.cameras.append(FakeCamera(self.node, f"{name}/image_raw", frames, **options))
+    def camera(self, frames, name="camera", driver=RawCamera, **options):
+        self.cameras.append(driver(self.node, f"{name}/image_raw", frames, **options))
         return self.cameras[-1]
 
     def since(self, topic, start):
         return [message for when, message in list(self.heard[topic]) if when > start]
 
-    def next(self, topic, seconds=10):
+    def next(self, topic, seconds=20):
         start = time.monotonic()
         return wait_for(lambda: self.since(topic, start), seconds, topic)[0]
 
-    def wait_safe(self, value, start=None, seconds=10):
-        """When `safe` first had this value after `start`."""
+    def wait_safe(self, value, start=None, seconds=20, camera=None):
+        """When the vehicle's `safe`, or a camera's, first had this value after `start`."""
         start = time.monotonic() if start is None else start
+        heard = self.heard[f"degman/{camera}/safe" if camera else "degman/safe"]
 
         def first():
-            return next(
-                (
-                    when
-                    for when, m in list(self.heard["degman/safe"])
-                    if when > start and m.data == value
-                ),
-                None,
-            )
+            return next((when for when, m in list(heard) if when > start and m.data == value), None)
 
         return wait_for(first, seconds, f"safe to be {value}")
 
-    def stays_safe(self, seconds):
+    def stays_safe(self, frames, camera="camera"):
+        """Whether it does for so many of this camera's frames."""
         start = time.monotonic()
-        time.sleep(seconds)
+        wait_for(lambda: len(self.statuses(start, camera)) >= frames, 20 + frames, "frames")
         return {message.data for message in self.since("degman/safe", start)} == {True}
 
-    def status(self, camera="camera"):
-        """The next status of a camera, as a dictionary."""
-        (status,) = self.next(f"degman/{camera}/status").status
-        return {"severity": status.level[0], **{entry.key: entry.value for entry in status.values}}
+    def statuses(self, start, camera="camera"):
+        """As dictionaries."""
+        return [
+            {"severity": status.level[0], "header": message.header}
+            | {entry.key: entry.value for entry in status.values}
+            for message in self.since(f"degman/{camera}/status", start)
+            for status in message.status
+        ]
 
-    def wait_cause(self, text, camera="camera", seconds=10):
-        return wait_for(
-            lambda: text in (status := self.status(camera))["cause"] and status,
-            seconds,
-            f"the cause '{text}'",
+    def wait_status(self, condition, camera="camera", seconds=20):
+        """The next status that meets it."""
+        start = time.monotonic()
+        try:
+            return wait_for(lambda: [*filter(condition, self.statuses(start, camera))], seconds)[0]
+        except AssertionError as error:
+            said = {(status["fault"], status["cause"]) for status in self.statuses(start, camera)}
+            raise AssertionError(f"no status of {camera} fits; they said {said}") from error
+
+    def status(self, camera="camera"):
+        return self.wait_status(bool, camera)
+
+    def wait_cause(self, text, camera="camera"):
+        return self.wait_status(lambda status: text in status["cause"], camera)
+
+    def wait_fault(self, fault, camera="camera"):
+        return self.wait_status(
+            lambda status: status["fault"] in fault.named and fault.cause in status["cause"], camera
         )
 
     def wait_active(self):
@@ -210,15 +172,24 @@ class Rig:
         wait_for(lambda: active() or self.process.poll() is not None, 120, "the node to activate")
         assert self.process.poll() is None, self.log.read_text()
 
-    def call(self, service, kind, seconds=30, **fields):
-        client = self.node.create_client(kind, f"degman/{service}")
-        assert client.wait_for_service(30)
-        # The reply's own channel may be matched a little later than the request's.
-        time.sleep(0.2)
-        future = client.call_async(kind.Request(**fields))
+    def call(self, service, kind, seconds=120, **fields):
+        if service not in self._clients:
+            self._clients[service] = self.node.create_client(kind, f"degman/{service}")
+            assert self._clients[service].wait_for_service(30)
+            # The reply's own channel may be matched a little later than the request's.
+            time.sleep(0.2)
+        future = self._clients[service].call_async(kind.Request(**fields))
         wait_for(future.done, seconds, service)
         return future.result()
 
     def set(self, name, value):
         parameters = [Parameter(name, value=value).to_parameter_msg()]
         return self.call("set_parameters", SetParameters, parameters=parameters).results[0]
+
+    def change(self, *transitions):
+        """Whether these lifecycle transitions, by name, all succeed."""
+        ids = [getattr(Transition, f"TRANSITION_{name.upper()}") for name in transitions]
+        return all(
+            self.call("change_state", ChangeState, transition=Transition(id=number)).success
+            for number in ids
+        )

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from degman_core.messages.bags import BagDialect
@@ -24,10 +25,11 @@ def clone(target):
     return shutil.copytree(ROOT, target, symlinks=True, ignore=ignored)
 
 
-def build(workspace):
+def build(workspace, **environment):
     subprocess.run(
         [sys.executable, "-m", "colcon", "build"],
         cwd=workspace,
+        env=os.environ | environment,
         check=True,
         stdout=subprocess.DEVNULL,
     )
@@ -60,7 +62,7 @@ def test_the_ready_workspace_builds(tmp_path):
     assert len([*package.glob("**/degman_core/weights/*.safetensors")]) == 3
 
 
-def test_a_plain_clone_builds_and_replays_a_drive_with_a_fault(install, start, data):
+def test_a_plain_clone_builds_and_replays_a_drive_with_a_fault(install, start, highway_video):
     programs, config = (
         install / "degman_ros/lib/degman_ros",
         install / "degman_ros/share/degman_ros/config",
@@ -75,8 +77,8 @@ def test_a_plain_clone_builds_and_replays_a_drive_with_a_fault(install, start, d
     )
     with start(node) as rig:
         rig.wait_active()
-        options = ["-p", f"source:={data / 'video/highway.mp4'}", "-p", "degrade:=fog:4@2-3"]
-        options += ["-r", f"/camera/image_raw:={rig.namespace}/camera/image_raw"]
+        options = ["-p", f"source:={highway_video}", "-p", "degrade:=fog:4@2-3"]
+        options += ["-r", f"__ns:={rig.namespace}"]
         with subprocess.Popen(
             sourced(install, programs / "degman_replay", "--ros-args", *options)
         ) as replay:
@@ -89,23 +91,61 @@ def test_a_plain_clone_builds_and_replays_a_drive_with_a_fault(install, start, d
         assert replay.returncode == 0
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("launch_ros"), reason="needs ROS 2's launch")
-@pytest.mark.parametrize("name", ["monitor", "replay"])
-def test_launch_files(install, name, yolo11n, data, kitti, tmp_path, monkeypatch):
+needs_launch = pytest.mark.skipif(
+    not importlib.util.find_spec("launch_ros"), reason="needs ROS 2's launch"
+)
+
+
+@pytest.fixture
+def launch(install, detector, tmp_path, monkeypatch):
     monkeypatch.setenv("AMENT_PREFIX_PATH", os.environ.get("AMENT_PREFIX_PATH", sys.prefix))
-    argument = "image:=/front/image_raw" if name == "monitor" else f"source:={data / 'kitti'}"
-    command = sourced(
-        install, "ros2", "launch", "--noninteractive", "degman_ros", f"{name}.launch.py"
-    )
-    with Rig(tmp_path, {}, [*command, f"detector:={yolo11n}", argument], namespace="") as rig:
-        camera = rig.camera(kitti, "front")
+
+    def launch(name, *arguments, namespace=""):
+        command = ["ros2", "launch", "--noninteractive", "degman_ros", f"{name}.launch.py"]
+        command += [
+            f"detector:={detector}",
+            *arguments,
+            *[f"namespace:={namespace}"] * bool(namespace),
+        ]
+        return Rig(tmp_path, {}, sourced(install, *command), namespace)
+
+    return launch
+
+
+@needs_launch
+def test_the_monitors_launch_file(launch, kitti_tracks):
+    with launch("monitor", "image:=/front/image_raw", "classes:=Car,person") as rig:
+        camera = rig.camera(kitti_tracks, "front")
         rig.wait_active()
-        rig.wait_safe(True, seconds=30)
+        assert rig.next("diagnostics").status[0].name == "degman: gate"
+        (node,) = psutil.Process(rig.process.pid).children()
+        assert node.environ()["FASTRTPS_DEFAULT_PROFILES_FILE"].endswith("large_images.xml")
+        for fault in (faults.FAULTS["fog"], faults.FAULTS["camera stops"]):
+            rig.wait_safe(True, seconds=60)
+            fault.inject(rig, camera)
+            rig.wait_fault(fault)
+            faults.clear(rig, camera)
+    assert rig.process.returncode == 0
+
+
+@needs_launch
+def test_a_replay_in_a_namespace(launch, kitti_folder):
+    with launch("replay", f"source:={kitti_folder}", namespace="/robot1") as rig:
+        rig.wait_safe(True, seconds=120)
+        assert rig.status()["topic"] == "/robot1/camera/image_raw"
         assert rig.next("degman/camera/detections").detections
-        if name == "monitor":
-            for fault in ("fog", "camera stops"):
-                inject, cause = faults.FAULTS[fault]
-                rig.wait_safe(False, inject(rig, camera))
-                rig.wait_cause(cause)
-                faults.clear(rig, camera)
-                rig.wait_safe(True)
+
+
+@needs_launch
+@pytest.mark.parametrize(
+    ("name", "argument"),
+    [
+        ("monitor", "config:=/nowhere.yaml"),
+        ("monitor", "rotate:=45"),
+        ("replay", "source:=/nowhere"),
+    ],
+)
+def test_a_launch_fails_with_its_process(launch, name, argument):
+    with launch(name, argument) as rig:
+        assert rig.process.wait(120) == 1
+        assert argument.partition(":=")[2] in rig.log.read_text()
