@@ -33,7 +33,7 @@ class FreezeCheck:
         soiling: NDArray[Any] | None,
         replayed: bool,
     ) -> tuple[Repeat, bool]:
-        """Whether the frame was sent before, and whether its picture is frozen. Maps are upright."""
+        """Whether the frame was sent before, and whether it is frozen. Maps are upright."""
         repeat = self._repeats.observe(number, thumbnail)
         if repeat == Repeat.NONE:
             self._changed, self._stuck = now, self._noise.observe(now, thumbnail, frame.predicted)

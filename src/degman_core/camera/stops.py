@@ -22,8 +22,9 @@ _TEXTURED, _MOVING = 0.5, 0.4
 _KEY_FRAME = 1.5
 # A tile has stopped if all its change since is under this share of one earlier step's.
 _STOPPED = 0.35
-# Braking leaves less than this share of the speed of half a second before.
-_STEADY, _VERY_STEADY = 0.55, 0.75
+# Braking leaves less than this share of the speed of half a second before, and this much more
+# for each second that was still to go.
+_STEADY, _STEADY_RISE = 0.55, 1.25
 # Shares of the tiles: that stop, and that moved if it was the camera and not a passer-by.
 _PART, _EGO_MOTION = 0.06, 0.45
 _MUCH, _NEARLY_ALL = 0.35, 0.8
@@ -86,7 +87,7 @@ class StopCheck:
     def observe(
         self, now: float, thumbnail: NDArray[Any], motion: Motion | None, covered: NDArray[Any]
     ) -> bool:
-        """Whether the picture is frozen. Dirt stops the `covered` tiles too, so they are ignored."""
+        """Whether the picture is frozen. Dirt stops the `covered` tiles, so they are ignored."""
         steps, step = self._steps, _Step(now, thumbnail, motion, now, None)
         if base := next((s for s in reversed(steps) if now - s.time >= _SHORTEST_STEP), None):
             step.since = base.time
@@ -138,7 +139,8 @@ class StopCheck:
         fading = np.minimum(2 * detail / earlier, min(detail.mean() / earlier.mean(), 1))
         history = [fading * speed for speed in self._history(onset)]
         # The freeze may have begun between two frames, and the last step then shows only a part.
-        for speeds, steady in ((history, _STEADY), (history[1:], _VERY_STEADY)):
+        sooner = _STEADY + _STEADY_RISE * min(onset.time - onset.since, 0.25)
+        for speeds, steady in ((history, _STEADY), (history[1:], sooner)):
             if len(speeds) >= 3:
                 stopped = _stopped(np.stack(speeds), moved, step.speed, textured, steady)
                 if stopped is not None:
