@@ -45,6 +45,7 @@ class Footage:
         self.read = read
         self.readings: list[Reading] = []
         self.names: list[str] = []
+        self.unreadable: list[str] = []
         # A few whole frames, evenly spread, by their index.
         self.pictures: dict[int, Image] = {}
         self._step = 1
@@ -136,7 +137,7 @@ def fit_condition(
         threshold=round(max(float(threshold), _LEAST_THRESHOLD), 6),
         brightness=(round(max(0.75 * low - 5, 0), 1), round(min(1.15 * high + 5, 255), 1)),
         regimes=tuple(regime for regime, count in named.most_common() if count > 0.02 * len(kept)),
-        left_out=tuple(footage.names[index] for index in np.flatnonzero(~keep)),
+        left_out=(*(footage.names[index] for index in np.flatnonzero(~keep)), *footage.unreadable),
         prototype=direction(total),
     )
 
@@ -203,5 +204,5 @@ def describe(condition: Condition) -> str:
         f"  Still flagged from these severities, of 1 to 5: {faults}",
     ]
     if condition.left_out:
-        lines.append(f"  Left out, as degraded: {', '.join(condition.left_out)}")
+        lines.append(f"  Left out, as degraded or unreadable: {', '.join(condition.left_out)}")
     return "\n".join(lines)
