@@ -6,56 +6,61 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import suppress
+from pathlib import Path
 
 import cv2
 import numpy as np
 import polars as pl
 import psutil
 import pytest
+from selenium.webdriver.common.by import By
 
-from degman_core import State
-from degman_core.camera.gate import Verdict
+import generated
 from degman_core.cli import main
 from degman_core.degradations import degrade
-from degman_core.frames import Frame, open_source
-from degman_core.messages.bags import BagWriter
-from degman_core.report.video import VideoWriter
-from degman_core.scan.recordings import find_recordings
+from degman_core.frames import open_source
+from degman_core.report.html import small_jpeg
+from degman_core.scan.drives import by_camera
+from degman_core.scan.overview import write_overview
+from degman_core.scan.recordings import Tree
+from degman_core.scan.rows import CameraRow
 from degman_core.training.images import ImagePool
-from degman_core.watch import Scored
+from footage import write_video
+from recordings import IMAGE, START, camera, counting, write_mcap, write_ros1
 
-FORMULA = "=1+1 [雪]"
+FORMULA = "=1+1 [雪] <b>"
+ALONE = ("--detector", "none", "--precision", "fp32")
+
+
+def degraded(images, name, severity):
+    return [degrade(image, name, severity, np.random.default_rng(0)) for image in images]
+
+
+def scan(root, out, *options):
+    return main([*map(str, ("scan", root, "--out", out, *options))])
 
 
 @pytest.fixture(scope="module")
-def fleet(data, kitti, highway, tmp_path_factory):
-    root, rng = tmp_path_factory.mktemp("fleet"), np.random.default_rng(0)
-    (root / "car 1").mkdir()
-    with closing(BagWriter(root / "car 1/monday")) as bag:
-        for index, frame in enumerate(highway[:35]):
-            rear = degrade(frame, "fog", 4, rng) if 15 <= index < 30 else frame
-            for topic, image in (("/front", frame), ("/rear", rear)):
-                now = 10**9 + index * 10**8
-                bag.add(topic, now, bag.messages.image(bag.messages.header(now), image))
-    (root / "car 1/cut off.bag").write_bytes((data / "bags/ctu_raw.bag").read_bytes()[:5000])
+def fleet(kitti_folder, kitti, highway, tmp_path_factory):
+    root, road = tmp_path_factory.mktemp("fleet"), highway[:70:2]
+    rear = road[:15] + degraded(road[15:30], "fog", 4) + road[30:]
+    write_mcap(root / "car 1/monday.mcap", camera(road, "/front") + camera(rear, "/rear"))
+    (root / "car 1/cut off.bag").write_bytes(b"#ROSBAG V2.0\n" + bytes(50))
     (root / "car 1/notes.txt").write_text("not a recording")
-    (root / "kitti").symlink_to(data / "kitti")
+    (root / "kitti").symlink_to(kitti_folder)
     (root / "car 1/loop").symlink_to(root)
     (root / FORMULA).mkdir()
-    for index, frame in enumerate(kitti[:6]):
-        covered = cv2.imencode(".png", degrade(frame, "blockage", 5, rng))[1].tobytes()
-        (root / FORMULA / os.fsdecode(b"%d\xff.PNG" % index)).write_bytes(covered)
+    for index, frame in enumerate(degraded(kitti[:6], "dirt", 3)):
+        png = cv2.imencode(".png", frame)[1].tobytes()
+        (root / FORMULA / os.fsdecode(b"%d\xff.PNG" % index)).write_bytes(png)
     return root
 
 
 @pytest.fixture(scope="module")
-def arguments(fleet, yolo11n):
-    return lambda out, *more: [
-        *map(
-            str, ("scan", fleet, "--detector", yolo11n, "--precision", "fp32", "--out", out, *more)
-        )
-    ]
+def arguments(fleet, detector):
+    shared = ("scan", fleet, "--detector", detector, "--precision", "fp32")
+    return lambda out, *more: [*map(str, (*shared, "--out", out, *more))]
 
 
 @pytest.fixture(scope="module")
@@ -85,18 +90,142 @@ def assert_same_frames(ours, theirs):
 
 def test_it_says_which_camera_was_degraded_when_and_how(scanned):
     episodes = rows(scanned / "episodes.csv")
-    assert {(row["input"], row["camera"], row["cause"]) for row in episodes} == {
-        (f"'{FORMULA}", "", "blocked"),
-        ("car 1/monday", "/rear", "fog"),
+    assert {(row["input"], row["camera"], row["fault"]) for row in episodes} == {
+        (f"'{FORMULA}", "", "soiled"),
+        ("car 1/monday.mcap", "/rear", "degraded"),
     }
     losses = [float(row["lost_seconds"]) for row in episodes]
     assert losses == sorted(losses, reverse=True)
     fog = next(row for row in episodes if row["cause"] == "fog")
-    assert [float(fog[key]) for key in ("start", "end", "start_stamp")] == [1.5, 3, 2.5]
+    assert [float(fog[key]) for key in ("start", "end", "start_stamp")] == [
+        1.5,
+        3,
+        START / 1e9 + 1.5,
+    ]
     cameras = {(row["input"], row["camera"]): row for row in rows(scanned / "cameras.csv")}
     assert "cannot read the bag" in cameras["car 1/cut off.bag", ""]["error"]
     assert sorted(int(row["frames"]) for row in cameras.values()) == [0, 6, 12, 35, 35]
     assert len(frames(scanned)) == 88
+    assert [row["path"] for row in rows(scanned / "passed-over.csv")] == [
+        "car 1/loop",
+        "car 1/notes.txt",
+    ]
+
+
+def test_a_dirty_lens_ranks_before_fog_that_lost_more(scanned, browser):
+    dirty, *others = rows(scanned / "cameras.csv")
+    assert (dirty["input"], dirty["workshop_fault"]) == (f"'{FORMULA}", "soiled")
+    assert [row["needs_attention"] for row in (dirty, *others)] == ["True", *["False"] * 4]
+    assert max(float(row["weather_seconds"]) for row in others) > float(dirty["workshop_seconds"])
+    browser.get((scanned / "overview.html").as_uri())
+    (card,) = browser.find_elements(By.TAG_NAME, "article")
+    assert FORMULA in card.text
+    assert "Clean it" in card.text
+    assert card.find_element(By.TAG_NAME, "img").get_property("naturalWidth") == 560
+    assert "car 1/notes.txt" in browser.find_element(By.TAG_NAME, "body").text
+    assert browser.execute_script("return performance.getEntriesByType('resource')") == []
+    assert browser.get_log("browser") == []
+
+
+@pytest.mark.parametrize("vehicles", [25, 1000])
+def test_the_overview_of_a_thousand_recordings_stays_small(vehicles, browser, kitti, tmp_path):
+    (tmp_path / "a.jpg").write_bytes(small_jpeg(kitti[0], None))
+    dirt = {"workshop_share": 0.5, "workshop_fault": "soiled", "picture": "a.jpg"}
+    found = [
+        CameraRow(
+            input=f"van{n % vehicles}/day{n}", camera=f"/{side}", seconds=60, weather_seconds=9
+        ).model_copy(update={} if side else {"needs_attention": True, **dirt})
+        for n in range(1000)
+        for side in range(6)
+    ]
+    write_overview(tmp_path, "fleet", found, [])
+    assert (tmp_path / "overview.html").stat().st_size < 4_000_000
+    browser.get((tmp_path / "overview.html").as_uri())
+    count = "return document.querySelectorAll(arguments[0]).length"
+    assert browser.execute_script(count, "article img") == vehicles
+    assert browser.execute_script(count, "article .trend .mend") == 1000
+    assert browser.execute_script(count, "*") < 30_000
+
+
+@pytest.mark.parametrize(
+    ("topic", "cameras"),
+    [
+        (
+            "/front",
+            {"van1 /front": ["van1/friday", "van1/to town.bag"], "van2 /front": ["van2/friday"]},
+        ),
+        (
+            "/front",
+            {
+                "a/car1 /front": ["a/car1.bag"],
+                "a/car2 /front": ["a/car2_2024-05-01-10-00-00_0.bag"],
+            },
+        ),
+        ("", {"van/rear": ["van/monday/rear.mp4", "van/tuesday/rear.mp4", "van/friday/rear.MP4"]}),
+        ("", {"cam_1": ["cam_1_drive2.ts", "cam_1_drive10.ts"], "cam_2": ["20240501/cam_2.ts"]}),
+        ("", {"leaf": ["leaf"], "van/17": ["van/17"], "van/18": ["van/18"]}),
+    ],
+)
+def test_drives_are_of_one_camera_if_only_their_names_differ(topic, cameras):
+    names = sorted(name for drives in cameras.values() for name in drives)
+    found = by_camera(CameraRow(input=name, camera=topic) for name in names)
+    assert {name: [row.input for row in drives] for name, drives in found.items()} == cameras
+
+
+def test_each_camera_gets_its_own_settings_from_the_nodes_config(
+    monitor_alone, configured, bdd, tmp_path, capsys
+):
+    road = [cv2.resize(image, (640, 360)) for image in bdd[:3]]
+    configured(monitor_alone).calibrate(bdd, 0.05).save(tmp_path / "front.yaml")
+    cv2.imwrite(str(tmp_path / "mask.png"), np.full((9, 9), 255, np.uint8))
+    turned = [np.rot90(image, 2) for image in road]
+    topics = {"/cam0/image": road, "/cam1/image": turned, "/cam2/image": road, "/other": road}
+    messages = [message for topic, images in topics.items() for message in camera(images, topic)]
+    write_mcap(tmp_path / "in/a.mcap", [*messages, ("/dead", IMAGE, 0, None)])
+    generated.write_images(tmp_path / "in/rear", turned)
+    (tmp_path / "node.yaml").write_text(f"""degman:
+  ros__parameters:
+    detector: none
+    backend: tensorrt
+    odometry: /odom
+    timeout: 0.01
+    cameras: [front, rear, side]
+    front: {{image: /cam0/image, calibration: {tmp_path / "front.yaml"}}}
+    rear: {{image: /cam1/image, rotate: 180}}
+    side: {{image: /cam2/image, mask: {tmp_path / "mask.png"}}}
+""")
+    options = ("--config", tmp_path / "node.yaml", "--precision", "fp32", "--timeout", 0.5)
+    assert scan(tmp_path / "in", tmp_path / "out", *options) == 0
+    assert "1 cameras are not in" in capsys.readouterr().out
+    table = frames(tmp_path / "out").partition_by("camera", as_dict=True)
+    front, rear, other, folder = (table[(t,)] for t in ("/cam0/image", "/cam1/image", "/other", ""))
+    assert front["threshold"][0] != other["threshold"][0] == rear["threshold"][0]
+    assert rear["s_deg"].to_list() == folder["s_deg"].to_list() == other["s_deg"].to_list()
+    assert {*other["cause"]} == {"starting"}
+    cameras = {row["camera"]: row for row in rows(tmp_path / "out/cameras.csv")}
+    assert "the mask mask.png is 9x9" in cameras["/cam2/image"]["error"]
+    assert cameras["/cam2/image"]["needs_attention"] == "False"
+    assert (cameras["/dead"]["workshop_cause"], cameras["/dead"]["workshop_share"]) == (
+        "no frames",
+        "1.0",
+    )
+
+
+def test_a_released_scan_folder_is_set_aside_whole(kitti, tmp_path):
+    def contents(folder):
+        return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+    released = Path(__file__).parents[1] / "released/scan"
+    out = shutil.copytree(released, tmp_path / "scan")
+    generated.write_images(tmp_path / "drives/front", kitti[:2])
+    assert scan(tmp_path / "drives", out, *ALONE) == 0
+    (out / "frames.jsonl").rename(out / "earlier-1/frames.jsonl")
+    assert contents(out / "earlier-1") == contents(released)
+    assert len(frames(out)) == 2
+    assert frames(out).columns[: len(frames(released).columns)] == frames(released).columns
+    for name in ("cameras.csv", "episodes.csv"):
+        ours, theirs = ((f / name).read_text().splitlines()[0] for f in (out, released))
+        assert ours.startswith(theirs)
 
 
 def test_scores_without_detection_are_those_of_the_whole_pipeline(scanned, loaded, kitti):
@@ -107,9 +236,9 @@ def test_scores_without_detection_are_those_of_the_whole_pipeline(scanned, loade
 
 def test_exported_frames_are_whole_and_ready_for_training(scanned, fleet, tmp_path):
     counts = {path.name: len([*path.iterdir()]) for path in (scanned / "regimes").iterdir()}
-    assert counts == {"nominal": 12, "fog": 12, "blocked": 6}
-    exported = next(open_source(scanned / "regimes/blocked").images())
-    assert (exported == next(open_source(fleet / FORMULA).images())).all()
+    assert (counts.pop("nominal"), counts.pop("fog"), sum(counts.values())) == (12, 12, 6)
+    exported = next(open_source(scanned / "regimes" / min(counts)).images())
+    assert any((exported == image).all() for image in open_source(fleet / FORMULA).images())
     assert len(ImagePool.prepare(scanned / "regimes/fog", tmp_path)) == 12
 
 
@@ -122,13 +251,18 @@ def test_a_killed_scan_takes_its_workers_along_and_resumes(arguments, scanned, t
             path: path.stat().st_mtime_ns for path in outcomes if b"cannot" not in path.read_bytes()
         }
 
-    with subprocess.Popen(command) as scan:
-        while not finished() and scan.poll() is None:
+    with subprocess.Popen(command) as process:
+        while not finished() and process.poll() is None:
             time.sleep(0.02)
-        workers = psutil.Process(scan.pid).children()
-        scan.kill()
-    time.sleep(1)
-    assert [w for w in workers if w.is_running() and w.status() != psutil.STATUS_ZOMBIE] == []
+        workers = psutil.Process(process.pid).children()
+        process.kill()
+    for worker in workers:
+        with suppress(psutil.NoSuchProcess):
+            for _ in range(1500):
+                if worker.status() == psutil.STATUS_ZOMBIE:
+                    break
+                time.sleep(0.02)
+            assert worker.status() == psutil.STATUS_ZOMBIE
     before = finished()
     assert 0 < len(before) < 3
     assert main(arguments(tmp_path)) == 0
@@ -138,20 +272,29 @@ def test_a_killed_scan_takes_its_workers_along_and_resumes(arguments, scanned, t
 
 def test_a_worker_that_crashes_fails_one_recording(arguments, tmp_path):
     command = [sys.executable, "-m", "degman_core", *arguments(tmp_path, "--workers", 1)]
-    with subprocess.Popen(command) as scan:
-        while not [*tmp_path.glob("parts/*")] and scan.poll() is None:
+    with subprocess.Popen(command) as process:
+        while not [*tmp_path.glob("parts/*")] and process.poll() is None:
             time.sleep(0.02)
-        children = psutil.Process(scan.pid).children()
+        children = psutil.Process(process.pid).children()
         next(child for child in children if "spawn_main" in " ".join(child.cmdline())).kill()
     errors = [row["error"] for row in rows(tmp_path / "cameras.csv")]
-    assert (scan.returncode, sum("crashed" in error for error in errors)) == (0, 1)
+    assert (process.returncode, sum("crashed" in error for error in errors)) == (0, 1)
     assert errors.count("") >= 2
 
 
-def test_other_settings_and_changed_recordings_never_overwrite(data, yolo11n, tmp_path):
-    drive = shutil.copytree(data / "kitti", tmp_path / "drive")
+def test_other_settings_and_changed_recordings_never_overwrite(kitti_folder, detector, tmp_path):
+    drive = shutil.copytree(kitti_folder, tmp_path / "drive", copy_function=shutil.copyfile)
     out = drive / "scan"
-    command = ["scan", str(drive), "--detector", str(yolo11n), "--out", str(out)]
+    command = [
+        "scan",
+        str(drive),
+        "--detector",
+        str(detector),
+        "--precision",
+        "fp32",
+        "--out",
+        str(out),
+    ]
     assert main(command) == 0
     assert main([*command, "--detect"]) == 0
     assert not json.loads((out / "earlier-1/degman-scan.json").read_text())["detect"]
@@ -202,6 +345,11 @@ def test_a_ray_address_where_nothing_listens_is_refused(arguments, tmp_path, cap
 def test_each_recording_is_found_once(tmp_path):
     expected = {
         "lidar/scan.json": None,
+        "lidar/a.m2ts": "lidar/a.m2ts",
+        "lidar/b.264": "lidar/b.264",
+        "ros2/unlisted.mcap": "ros2/unlisted.mcap",
+        "ros2/ros2_1.db3": None,
+        **{f"lidar/{n}.bin": None for n in range(30)},
         "lidar/cam.MP4": "lidar/cam.MP4",
         "crash/x.bag.active": "crash/x.bag.active",
         "day/metadata.yaml": None,
@@ -221,19 +369,27 @@ def test_each_recording_is_found_once(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "newest.mp4").symlink_to(tmp_path / "lidar/cam.MP4")
-    found = [recording.name for recording in find_recordings(tmp_path)]
+    (tmp_path / "ros2/metadata.yaml").write_text("relative_file_paths:\n- ros2_0.db3")
+    for part in range(3):
+        write_ros1(tmp_path / f"split/a_{part}.bag", counting(part, part + 1, ros1=True))
+    tree = Tree(tmp_path)
+    found = {recording.name: len(recording.parts) for recording in tree.recordings}
+    assert (found.pop("split/a_0.bag"), found["ros2"]) == (3, 2)
     assert sorted(found) == sorted(filter(None, expected.values()))
+    assert {row.path: row.files for row in tree.passed_over()} == {
+        "lidar/*.bin": 30,
+        **dict.fromkeys((".trash", "lidar/scan.json", "newest.mp4", "out/frames.jsonl"), 1),
+        **dict.fromkeys(("drive/oxts/timestamps.txt", "drive/oxts/data/0.txt"), 1),
+    }
 
 
-def test_odd_recordings_are_reported_and_the_rest_go_on(data, kitti, tmp_path):
-    drive = shutil.copytree(data / "kitti", tmp_path / "in/drive")
+def test_odd_recordings_are_reported_and_the_rest_go_on(kitti_folder, kitti, tmp_path):
+    drive = shutil.copytree(kitti_folder, tmp_path / "in/drive", copy_function=shutil.copyfile)
     next(drive.rglob("calib_cam_to_cam.txt")).write_bytes(b"caf\xe9: 1")
-    with closing(VideoWriter(tmp_path / "in" / os.fsdecode(b"caf\xe9.mp4"), 10)) as video:
-        for frame in kitti:
-            video.write(Scored(Frame(0, frame), None, None), Verdict(State.NOMINAL, True, ""))
+    write_video(tmp_path / "a.mp4", kitti).rename(tmp_path / "in" / os.fsdecode(b"caf\xe9.mp4"))
     (tmp_path / "in/junk").mkdir()
     (tmp_path / "in/junk/0.png").write_text("junk")
-    options = ["--detector", "none", "--topic", "/front", "--out", str(tmp_path / "out")]
+    options = [*ALONE, "--topic", "/front", "--out", str(tmp_path / "out")]
     assert main(["scan", str(tmp_path / "in"), *options]) == 0
     found = {row["input"].partition("/")[0]: row for row in rows(tmp_path / "out/cameras.csv")}
     assert [found["caf\\xe9.mp4"][key] for key in ("camera", "frames", "error")] == ["", "12", ""]

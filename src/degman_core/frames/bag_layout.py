@@ -22,6 +22,7 @@ _SUFFIX = r"\.(bag|bag\.active|(db3|mcap)(\.zstd)?)$"
 _PART = re.compile(
     r"\d+_(?P<after>.*)\d{4}_\d\d_\d\d-\d\d_\d\d_\d\d|(?P<before>.*?)(\d{4}(-\d\d){5})?_\d+"
 )
+_FILE_LIST = re.compile(r"relative_file_paths:(.*?)(\n *\w+:|\Z)", re.DOTALL)
 # Nanoseconds between the end of one part and the start of the next.
 _GAP = 2 * 10**9
 
@@ -69,11 +70,15 @@ def listed_in(folder: Path) -> list[str]:
     """The files that its metadata names, as far as that can be read."""
     if not (folder / METADATA).is_file():
         return []
-    lines = (folder / METADATA).read_text("utf-8", "replace").splitlines()
-    # Not parsed as YAML, as it may have been cut off too.
-    found = (re.fullmatch(r"\s*- (path: )?['\"]?(.*?)['\"]?\s*", line) for line in lines)
-    names = (Path(line[2]) for line in found if line)
-    return [*dict.fromkeys(name.name for name in names if _split(name)[1])]
+    import yaml  # Slow to import.
+
+    # Only this list is parsed, as the rest is long and may have been cut off.
+    found = _FILE_LIST.search((folder / METADATA).read_text("utf-8", "replace"))
+    try:
+        names = yaml.safe_load(found[1]) if found else None
+    except yaml.YAMLError:
+        return []
+    return [Path(str(name)).name for name in names] if isinstance(names, list) else []
 
 
 def folder_bag(folder: Path, bags: list[Parts]) -> Parts | None:

@@ -31,10 +31,11 @@ class VideoWriter:
         picture = annotate(scored, verdict)
         size = picture.shape[1::-1]
         stream = self._stream = self._stream or self._start(size)
-        gain = min(stream.width / size[0], stream.height / size[1])
+        width, height = stream.codec_context.width, stream.codec_context.height
+        gain = min(width / size[0], height / size[1])
         gain = 1 if 1 <= gain < 1.01 else gain
         content = (max(int(size[0] * gain), 1), max(int(size[1] * gain), 1))
-        fitted = Letterbox(size, content, (stream.width, stream.height))
+        fitted = Letterbox(size, content, (width, height))
         planes = cv2.cvtColor(fitted.pad(fitted.resize(picture)), cv2.COLOR_BGR2YUV_I420)
         stream.container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, format="yuv420p")))
 
@@ -45,7 +46,8 @@ class VideoWriter:
         )
         stream: Any = container.add_stream("libx264", self._rate, options=_ENCODER)
         # The codec needs even sides.
-        stream.width, stream.height = Letterbox.fit(size, min(max(size), _LONGEST_SIDE), 2).padded
+        codec = stream.codec_context
+        codec.width, codec.height = Letterbox.fit(size, min(max(size), _LONGEST_SIDE), 2).padded
         self._open.callback(lambda: container.mux(stream.encode()))
         return stream
 
