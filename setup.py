@@ -40,7 +40,7 @@ setup(
             "joblib",
             "matplotlib>=3.7",
             "scikit-learn",
-            "scipy",
+            "scipy>=1.15",
             "tabulate",
         ],
         "ray": ["ray"],

@@ -109,8 +109,7 @@ class Graph(nn.Module):
         maps = run_all([partial(part, level) for part, level in zip(parts, cycle(levels))])
         logits, bins = maps[: len(levels)], maps[len(levels) :]
         if self.spec.sparse:
-            best = torch.cat([level.amax(1).flatten(1) for level in logits], 1)
-            return [(best - logit_penalty).sigmoid(), *levels, *logits]
+            return [*levels, *logits]
         # Distances stay in strides and anchors are added later, so half precision costs no pixels.
         boxes = cast(head.dfl(_joined(bins)))
         if isinstance(head, OBB):

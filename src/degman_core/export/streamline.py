@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from ultralytics.nn.modules import OBB, C2f, Concat, Conv
+from ultralytics.nn.modules import OBB, Bottleneck, C2f, Concat, Conv
 
 from degman_core.export.graph import Graph
 from degman_core.models.detector import head_branches, output_shapes
@@ -24,6 +24,11 @@ class _Halves(nn.Module):
         self.f = block.f
         self.act, self.m, self.cv2 = block.cv1.act, block.m, block.cv2
         self.fine, self.coarse = nn.ModuleList(), nn.ModuleList()
+        if self.m and type(self.m[-1]) is Bottleneck and self.m[-1].add:
+            # The last shortcut goes straight to the projection, which can add it for nothing.
+            *_, before, last = self.cv2.conv.weight.data.chunk(len(self.m) + 2, 1)
+            before += last
+            self.m[-1].add = False
         conv = block.cv1.conv
         for weight, bias in zip(conv.weight.chunk(2), conv.bias.chunk(2), strict=True):
             self.fine.append(_pointwise(weight[:, coarse:], bias))

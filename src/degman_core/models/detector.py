@@ -1,6 +1,8 @@
 """Ultralytics detectors, opened up so that their layers can be tapped."""
 
 import copy
+import re
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -27,9 +29,12 @@ MATCH_TOLERANCE = 0.12
 def load_detector(path: Path, fuse: bool = True) -> Any:
     """The frozen model, with the head that Ultralytics' `predict` uses by default."""
     try:
-        model, _ = load_checkpoint(str(path))
+        # Ultralytics edits some names, such as yolov5s.pt, and then downloads what they become.
+        with tempfile.TemporaryDirectory() as folder:
+            (link := Path(folder, "detector.pt")).symlink_to(path.resolve(strict=True))
+            model, _ = load_checkpoint(str(link))
     except Exception as error:  # Unpickling a foreign file can raise anything.
-        reason = first_line(error)
+        reason = re.sub(r"\S*/detector\.pt", "it", first_line(error))
         raise DegmanError(f"{path} is not an Ultralytics checkpoint: {reason}") from error
     head = model.model[-1] if isinstance(model, BaseModel) else model
     if not isinstance(head, Detect | RTDETRDecoder):

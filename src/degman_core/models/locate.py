@@ -50,12 +50,13 @@ def _download(target: Path) -> None:
         # Another process must never find half of it.
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
             attempt_download_asset(Path(scratch, target.name), retry=0, progress=False)
-            if not Path(scratch, target.name).is_file():
-                raise ConnectionError("the server's answer was not the whole file")
             Path(scratch, target.name).replace(target)
     except OSError as error:
+        cause: object = _root_cause(error)
+        if cause is error and type(error) is ConnectionError:
+            cause = "the server's answer was not the whole file"
         raise DetectorUnavailableError(
-            f"{target.name} could not be downloaded ({_root_cause(error)}). Copy it to "
+            f"{target.name} could not be downloaded ({cause}). Copy it to "
             f"{target.parent}, set DEGMAN_MODELS to a folder that holds it, or give its path as "
             "the detector."
         ) from error

@@ -25,7 +25,7 @@ def bind_vocabulary(model: Any, path: Path) -> None:
     elif not head.is_fused:
         if not hasattr(model, "pe"):
             raise DegmanError(f"{path} has no classes yet: call set_classes on it, and save it")
-        head.fuse(model.pe.float())
+        head.fuse(functional.normalize(model.pe.float(), dim=-1))
 
 
 class _WithText(nn.Module):

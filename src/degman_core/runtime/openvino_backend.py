@@ -14,13 +14,13 @@ from degman_core.errors import EngineError, StaleEngineError
 from degman_core.runtime.compiled import Blobs, Plan, Runner
 from degman_core.runtime.graph_cache import ExportedGraph
 from degman_core.runtime.openvino_core import CORE
-from degman_core.runtime.openvino_stages import cut_stages
+from degman_core.runtime.openvino_stages import ROWS, cut_stages
 from degman_core.runtime.sparse import Level, sparse_boxes
 from degman_core.runtime.spec import GraphSpec, Inputs, Outputs, Variant, typed
 
 _TYPES = {"fp32": openvino.Type.f32, "fp16": openvino.Type.f16, "bf16": openvino.Type.bf16}
 # Goes up when `cut_stages` gives other stages.
-_STAGES = 1
+_STAGES = 2
 
 
 class OpenVinoBackend:
@@ -88,19 +88,51 @@ class _Stage:
         self._request = model.create_infer_request()
         self._inputs = [port.any_name for port in model.inputs]
         self._outputs = [next(iter(port.names), "") for port in model.outputs]
+        self._is_static = all(port.partial_shape.is_static for port in model.outputs)
+        self._given: dict[str, Any] = {}
+        self._results: dict[str, Any] = {}
 
     def __call__(self, tensors: dict[str, Any]) -> dict[str, Any]:
+        # A static stage keeps its buffers from frame to frame, so they are handed over once.
         for index, name in enumerate(self._inputs):
-            self._request.set_input_tensor(index, tensors[name])
+            if tensors[name] is not self._given.get(name):
+                self._request.set_input_tensor(index, tensors[name])
+                self._given[name] = tensors[name]
         self._request.infer(share_outputs=True)
-        return dict(zip(self._outputs, self._request.output_tensors, strict=True))
+        if not (self._is_static and self._results):
+            self._results = dict(zip(self._outputs, self._request.output_tensors, strict=True))
+        return self._results
+
+
+class _BoxBranch:
+    """A stage of fixed shapes takes half the time. A crowd, which it cannot hold, has another."""
+
+    def __init__(self, usual: Any, crowd: Any) -> None:
+        self._usual, self._crowd = _Stage(usual), _Stage(crowd)
+        self._rows = [np.zeros(usual.input(name).shape, np.int32) for name in ROWS]
+        self._tensors = dict(zip(ROWS, map(_shared, self._rows), strict=True))
+
+    def __call__(self, features: Any, *rows: NDArray[Any]) -> NDArray[Any]:
+        if all(len(given) <= len(room) for given, room in zip(rows, self._rows, strict=True)):
+            stage, tensors = self._usual, self._tensors
+            # What follows them is left over from other frames, and its results are dropped.
+            for given, room in zip(rows, self._rows, strict=True):
+                room[: len(given)] = given
+        else:
+            stage, tensors = self._crowd, dict(zip(ROWS, map(_shared, rows), strict=True))
+        (bins,) = stage(tensors | {"features": features}).values()
+        return bins.data[: len(rows[-1])]
 
 
 class _StagedRunner(threading.local):
     """Each thread has requests, and so buffers, of its own."""
 
     def __init__(self, models: dict[str, Any], spec: GraphSpec, is_bf16: bool) -> None:
-        self._stages = {name: _Stage(model) for name, model in models.items()}
+        self._stages = {name: _Stage(models[name]) for name in models if name.isalpha()}
+        self._branches = {
+            stride: _BoxBranch(models[f"boxes{stride}"], models[f"crowd{stride}"])
+            for stride in (spec.strides if spec.sparse else ())
+        }
         self._spec, self._is_bf16 = spec, is_bf16
         self._scores = spec.of(Variant.MONITOR).outputs
         # The inputs of the last pass and its tensors, if it stopped after the monitor.
@@ -108,13 +140,13 @@ class _StagedRunner(threading.local):
 
     def run(self, frames: Sequence[Inputs], variant: Variant, confidence: float) -> list[Outputs]:
         (inputs,), (begun, tensors) = frames, self._begun
-        self._begun = (None, {})
-        if inputs is not begun:
+        self._begun, outputs = (None, {}), {}
+        if inputs is not begun or variant == Variant.MONITOR:
             pairs = zip(self._spec.inputs, inputs, strict=False)
             tensors = {name: _shared(image[None]) for name, image in pairs}
             first = "stem" if variant == Variant.DETECTOR else "monitor"
             tensors |= self._stages[first](self._fed(tensors)) if first in self._stages else {}
-        outputs = {name: tensors[name].data[0] for name in self._scores if name in tensors}
+            outputs = {name: tensors[name].data[0] for name in self._scores if name in tensors}
         if variant == Variant.MONITOR:
             self._begun = (inputs, tensors)
         elif "detector" in self._stages:
@@ -132,34 +164,21 @@ class _StagedRunner(threading.local):
         if enhanced:
             repaired = self._stages["enhancer"](tensors)
             tensors |= {name.replace("repaired", "layer"): map for name, map in repaired.items()}
-        found = self._stages["detector"](tensors)
-        confidence = found["confidence"].data[0]
-        if enhanced:
-            odds = np.float32(np.exp(self._spec.logit_penalty))
-            confidence = confidence / (confidence + (1 - confidence) * odds)
+        found, logit_penalty = (
+            self._stages["detector"](tensors),
+            self._spec.logit_penalty * enhanced,
+        )
         if not self._spec.sparse:
             arrays = {name: tensor.data[0] for name, tensor in found.items()}
-            return arrays | {"confidence": confidence}
-        levels = [
-            Level(
-                found[f"logits{stride}"].data[0],
-                self._widen,
-                partial(self._box_branch, stride, found[f"features{stride}"]),
-            )
-            for stride in self._spec.strides
-        ]
-        return sparse_boxes(levels, confidence, least)
-
-    def _box_branch(self, stride: int, features: Any, first: Any, second: Any) -> NDArray[Any]:
-        given = {"features": features, "first": _shared(first), "second": _shared(second)}
-        (bins,) = self._stages[f"boxes{stride}"](given).values()
-        return bins.data
-
-    def _widen(self, values: NDArray[Any]) -> NDArray[Any]:
-        # NumPy has no BF16, which is the upper half of an FP32.
-        if self._is_bf16:
-            return (values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
-        return values
+            confidence, odds = arrays["confidence"], np.float32(np.exp(logit_penalty))
+            return arrays | {"confidence": confidence / (confidence + (1 - confidence) * odds)}
+        levels = []
+        for stride, branch in self._branches.items():
+            rows = found[f"logits{stride}"].data[0]
+            logits = rows.reshape(len(rows), -1, len(self._spec.names))
+            logits = logits.view(np.uint16) if self._is_bf16 else logits
+            levels.append(Level(logits, partial(branch, found[f"features{stride}"])))
+        return sparse_boxes(levels, least, logit_penalty)
 
 
 def _shared(array: NDArray[Any]) -> Any:

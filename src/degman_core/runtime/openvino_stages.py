@@ -4,11 +4,14 @@
     stem       pictures -> the stem's layers, for a repaired picture
     enhancer   pictures and layers -> repaired layers
     detector   layers -> boxes, or for a sparse graph the head's maps
-    boxes8 ... a level's features, and places -> the box branch there
+    boxes8 ... a level's features, and up to some places -> the box branch there
+    crowd8 ... the same for any number of places
 
-Maps pass between stages channels-last and in the engine's own type, which costs no copy.
+Maps pass between stages as batch x rows x (columns x channels), and in the engine's own type. In
+that form alone OpenVINO hands them over without a copy.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,10 @@ from degman_core.runtime.graph_cache import BOX_BRANCH, ExportedGraph
 from degman_core.runtime.openvino_core import CORE
 from degman_core.runtime.spec import Size, Tensors, Variant
 
+# The box branch's inputs that say which rows each of its 3x3 convolutions reads.
+ROWS = ("first", "second")
+# For each of those convolutions. They hold about five in six frames of city traffic.
+_USUAL_PLACES, _USUAL_COARSE_PLACES = (128, 48), (64, 24)
 _FLOAT = openvino.Type.f32
 _MAPS = ("layer", "repaired", "features", "logits")
 
@@ -47,7 +54,9 @@ def cut_stages(graph: ExportedGraph, size: Size | None, kind: Any) -> dict[str, 
         stages["monitor"] = cut(Variant.PLAIN, [], wanted)
     for stride in spec.strides if spec.sparse else ():
         shape = stages["detector"].output(f"features{stride}").partial_shape
-        stages[f"boxes{stride}"] = _box_branch(graph.tensors(BOX_BRANCH), stride, shape, kind)
+        branch = partial(_box_branch, graph.tensors(BOX_BRANCH), stride, shape, kind)
+        stages[f"boxes{stride}"] = branch(_USUAL_PLACES if stride < 32 else _USUAL_COARSE_PLACES)
+        stages[f"crowd{stride}"] = branch((-1, -1))
     return stages
 
 
@@ -57,9 +66,10 @@ def _between(model: Any, given: list[str], wanted: list[str], kind: Any) -> Any:
     }
     parameters = model.get_parameters()
     for name in given:
-        batch, channels, *sides = ports[name].partial_shape
-        parameter = _input(name, openvino.PartialShape([batch, *sides, channels]), kind)
-        handed = ops.transpose(ops.convert(parameter, _FLOAT), np.array([0, 3, 1, 2])).output(0)
+        parameter = _input(name, _rows_shape(ports[name]), kind)
+        shape = np.array([0, 0, -1, ports[name].partial_shape[1].get_length()])
+        places = ops.reshape(ops.convert(parameter, _FLOAT), shape, True)
+        handed = ops.transpose(places, np.array([0, 3, 1, 2])).output(0)
         for consumer in ports[name].get_target_inputs():
             consumer.replace_source_output(handed)
         parameters.append(parameter)
@@ -67,7 +77,8 @@ def _between(model: Any, given: list[str], wanted: list[str], kind: Any) -> Any:
     for name in wanted:
         port = ports[name]
         if name.startswith(_MAPS):
-            port = ops.convert(ops.transpose(port, np.array([0, 2, 3, 1])), kind).output(0)
+            places = ops.transpose(port, np.array([0, 2, 3, 1]))
+            port = ops.convert(ops.reshape(places, np.array([0, 0, -1]), True), kind).output(0)
         results.append(ops.result(port))
     reached = {
         port.node.name
@@ -80,24 +91,33 @@ def _between(model: Any, given: list[str], wanted: list[str], kind: Any) -> Any:
     return stage
 
 
+def _rows_shape(port: Any) -> Any:
+    batch, channels, rows, columns = port.partial_shape
+    length = columns.get_length() * channels.get_length() if columns.is_static else -1
+    return openvino.PartialShape([batch, rows, length])
+
+
 def _input(name: str, shape: Any, kind: Any) -> Any:
     parameter = ops.parameter(shape, kind, name)
     parameter.output(0).get_tensor().set_names({name})
     return parameter
 
 
-def _box_branch(weights: Tensors, stride: int, shape: Any, kind: Any) -> Any:
+def _box_branch(weights: Tensors, stride: int, shape: Any, kind: Any, places: Size) -> Any:
+    kernels = [weights[f"{stride}/{step}/kernel"] for step in range(3)]
+
     def layer(step: int, values: Any) -> Any:
-        kernel, bias = (weights[f"{stride}/{step}/{name}"] for name in ("kernel", "bias"))
-        product = ops.matmul(values, np.ascontiguousarray(kernel.T), False, True)
-        return ops.add(product, bias[None])
+        values = ops.reshape(values, np.array([-1, len(kernels[step])]), False)
+        product = ops.matmul(values, np.ascontiguousarray(kernels[step].T), False, True)
+        return ops.add(product, weights[f"{stride}/{step}/bias"][None])
 
     features = _input("features", shape, kind)
-    sources = [_input(name, [-1, 9], openvino.Type.i32) for name in ("first", "second")]
-    values = ops.reshape(features, np.array([-1, shape[3].get_length()]), False)
+    sources = [
+        _input(name, [count, 9], openvino.Type.i32)
+        for name, count in zip(ROWS, places, strict=True)
+    ]
+    values = ops.reshape(features, np.array([-1, len(kernels[0]) // 9]), False)
     for step, rows in enumerate(sources):
-        inside = ops.unsqueeze(ops.convert(ops.greater_equal(rows, np.int32(0)), _FLOAT), 2)
-        patches = ops.multiply(ops.convert(ops.gather(values, rows, 0), _FLOAT), inside)
-        width = len(weights[f"{stride}/{step}/kernel"])
-        values = ops.swish(layer(step, ops.reshape(patches, np.array([-1, width]), False)))
+        # It gives zeros for a row that is out of range, as a convolution's padding does.
+        values = ops.swish(layer(step, ops.convert(ops.gather(values, rows, 0), _FLOAT)))
     return openvino.Model([layer(2, values)], [features, *sources])

@@ -151,7 +151,7 @@ class GraphSpec(BaseModel, frozen=True):
         names += ["soiling", "occlusion", "rotated"] * self.soiling
         if self.sparse:
             maps = [f"{kind}{stride}" for kind in ("features", "logits") for stride in self.strides]
-            return [*names, "confidence", *maps]
+            return names + maps
         return names + (["boxes", "confidence", "class_id"] if self.head else [])
 
     @property
@@ -190,7 +190,8 @@ class Engine(Protocol):
     batch: int
     # How many threads may call `run` at once.
     streams: int
-    # A pass that follows the monitor's on the same inputs goes on from where that one stopped.
+    # A pass that follows the monitor's on the same inputs goes on from where that one stopped,
+    # and does not give the scores again.
     staged: bool
 
     def run(self, frames: Sequence[Inputs], variant: Variant, confidence: float) -> list[Outputs]:
