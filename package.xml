@@ -2,7 +2,7 @@
 <?xml-model href="http://download.ros.org/schema/package_format3.xsd" schematypens="http://www.w3.org/2001/XMLSchema"?>
 <package format="3">
   <name>degman_ros</name>
-  <version>0.2.0</version>
+  <version>0.3.0</version>
   <description>Object detection that knows when its camera is degraded.</description>
   <maintainer email="maintainers@degman.invalid">The degman maintainers</maintainer>
   <license>AGPL-3.0-only</license>

@@ -39,6 +39,15 @@ def process_environment(environment: Mapping[str, str], config: Path) -> dict[st
 
 
 def fail_with_process(event: Any, context: Any) -> None:
-    """For `on_exit`. Only an exception makes `ros2 launch` end with a status other than 0."""
-    if event.returncode and not context.is_shutdown:
+    """For `on_exit`: makes `ros2 launch` end with status 1, which only an exception does.
+
+    It waits for the launch's own end, or it would take down a whole stack that includes degman.
+    """
+    from launch.event_handlers import OnShutdown  # The node uses this module without launch.
+
+    def fail(*_: Any) -> None:
         raise RuntimeError(f"{event.process_name} ended with status {event.returncode}")
+
+    if event.returncode and not context.is_shutdown:
+        # Last, so that the other processes are told to stop first.
+        context.register_event_handler(OnShutdown(on_shutdown=fail, handle_once=True), append=True)

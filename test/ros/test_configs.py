@@ -14,7 +14,7 @@ from degman_core import DegmanError
 from degman_core.config import AutowareSettings
 from degman_core.messages.autoware import autoware_labels
 from degman_core.vehicle import Vehicle
-from degman_ros.launching import fail_with_process, process_environment
+from degman_ros.launching import process_environment
 from degman_ros.transport import DeliveryTimes, Sequence
 
 CONFIG = Path(__file__).parents[2] / "config"
@@ -101,16 +101,6 @@ def test_the_localhost_profile_opens_no_other_interface():
         t.findtext("{*}type"): [a.text for a in t.findall(".//{*}address")] for t in transports
     }
     assert reach == {"SHM": [], "UDPv4": ["127.0.0.1"]}
-
-
-def test_a_process_that_dies_fails_the_launch_unless_that_is_ending_anyway():
-    def end(status, is_shutdown):
-        event = SimpleNamespace(returncode=status, process_name="degman_monitor-1")
-        return fail_with_process(event, SimpleNamespace(is_shutdown=is_shutdown))
-
-    assert (end(0, False), end(-2, True)) == (None, None)
-    with pytest.raises(RuntimeError, match="degman_monitor-1 ended with status -9"):
-        end(-9, False)
 
 
 @pytest.mark.parametrize(

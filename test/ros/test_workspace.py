@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import pytest
 
 from degman_core.messages.bags import BagDialect
 from ros import faults
-from ros.rig import Rig
+from ros.rig import Rig, wait_for
 
 ROOT = Path(__file__).parents[2]
 DETECTIONS_HASH = "RIHS01_214274120007f4a683866481336b70310268cfa107aebe9d594a6acf75bda968"
@@ -25,14 +26,10 @@ def clone(target):
     return shutil.copytree(ROOT, target, symlinks=True, ignore=ignored)
 
 
-def build(workspace, **environment):
-    subprocess.run(
-        [sys.executable, "-m", "colcon", "build"],
-        cwd=workspace,
-        env=os.environ | environment,
-        check=True,
-        stdout=subprocess.DEVNULL,
-    )
+def build(workspace):
+    command = [sys.executable, "-m", "colcon", "build"]
+    built = subprocess.run(command, cwd=workspace, capture_output=True, text=True)
+    assert built.returncode == 0, built.stdout + built.stderr
     return workspace / "install"
 
 
@@ -55,11 +52,29 @@ def test_vision_msgs_has_jazzys_wire_format():
     )
 
 
-def test_the_ready_workspace_builds(tmp_path):
-    package = build(clone(tmp_path / "degman") / "ros2_ws") / "degman_ros"
+def test_the_ready_workspace_builds_on_humble_once_pip_has_raised_packaging(tmp_path, monkeypatch):
+    """pip brings a new setuptools, which fails beside Ubuntu 22.04's packaging."""
+
+    def use_packaging(version):
+        target = tmp_path / version
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", target]
+        subprocess.run([*pip, f"packaging=={version}"], check=True)
+        monkeypatch.setenv("PYTHONPATH", str(target))
+
+    workspace = clone(tmp_path / "degman") / "ros2_ws"
+    use_packaging("21.3")
+    with pytest.raises(AssertionError, match="strip_trailing_zero"):
+        build(workspace)
+    use_packaging(
+        re.search(r"(?m)^packaging>=(.+)", (ROOT / "requirements-runtime.txt").read_text())[1]
+    )
+    package = build(workspace) / "degman_ros"
     for name in ("lib/degman_ros/degman_monitor", "share/degman_ros/launch/monitor.launch.py"):
         assert (package / name).is_file()
     assert len([*package.glob("**/degman_core/weights/*.safetensors")]) == 3
+    assert {path.name for path in (package / "share/degman_ros/config").iterdir()} == {
+        path.name for path in (ROOT / "config").iterdir()
+    }
 
 
 def test_a_plain_clone_builds_and_replays_a_drive_with_a_fault(install, start, highway_video):
@@ -131,21 +146,41 @@ def test_the_monitors_launch_file(launch, kitti_tracks):
 @needs_launch
 def test_a_replay_in_a_namespace(launch, kitti_folder):
     with launch("replay", f"source:={kitti_folder}", namespace="/robot1") as rig:
-        rig.wait_safe(True, seconds=120)
+        rig.wait_active()
+        rig.wait_safe(True, seconds=60)
         assert rig.status()["topic"] == "/robot1/camera/image_raw"
         assert rig.next("degman/camera/detections").detections
 
 
 @needs_launch
 @pytest.mark.parametrize(
-    ("name", "argument"),
+    ("name", "argument", "said"),
     [
-        ("monitor", "config:=/nowhere.yaml"),
-        ("monitor", "rotate:=45"),
-        ("replay", "source:=/nowhere"),
+        ("monitor", "config:=/nowhere.yaml", "ROS cannot start"),
+        ("monitor", "rotate:=45", "rotate is "),
+        ("replay", "source:=/nowhere", "degman: /nowhere"),
     ],
 )
-def test_a_launch_fails_with_its_process(launch, name, argument):
+def test_a_launch_fails_with_its_process(launch, name, argument, said):
     with launch(name, argument) as rig:
         assert rig.process.wait(120) == 1
-        assert argument.partition(":=")[2] in rig.log.read_text()
+        assert said in rig.log.read_text()
+
+
+@needs_launch
+def test_a_stack_that_includes_degman_outlives_it(install, launch, tmp_path):
+    (stack := tmp_path / "stack.launch.xml").write_text(
+        """<launch>
+        <include file="$(find-pkg-share degman_ros)/launch/monitor.launch.py">
+          <arg name="rotate" value="45"/>
+        </include>
+        <executable cmd="sleep 600"/>
+        </launch>"""
+    )
+    command = sourced(install, "ros2", "launch", "--noninteractive", stack)
+    with Rig(tmp_path, {}, command, "") as rig:
+        wait_for(lambda: "process has died" in rig.log.read_text(), 60)
+        with pytest.raises(subprocess.TimeoutExpired):
+            rig.process.wait(1)
+        (other,) = psutil.Process(rig.process.pid).children()
+    assert (rig.process.returncode, other.is_running()) == (1, False)
