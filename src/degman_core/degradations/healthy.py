@@ -21,9 +21,9 @@ def healthy_camera(image: Array, oversampling: float, rng: Generator) -> Array:
         (_open_sky, 0.75, 0.08),
         (_asphalt, 0.85, 0.05),
         (_truck, 0.12, 0.04),
-        (_night, 0.2, 0.05),
-        (_infrared, 0.06, 0.02),
         (_bonnet, 0.45, 0.05),
+        (_infrared, 0.12, 0.02),
+        (_night, 0.28, 0.05),
         (_fisheye, 0.25, 0.15),
     ):
         if rng.random() < (on_road if on_a_road else elsewhere):
@@ -130,7 +130,9 @@ def _night(image: Array, rng: Generator) -> Array:
     horizon = rng.uniform(0.35, 0.6)
     lit = np.clip((y / len(small) - horizon) / rng.uniform(0.1, 0.4) + 1, 0, 1) ** 2
     pools = np.exp(fields.smooth_field(small, small.shape[1] / 4, rng, 2) * rng.uniform(0.3, 0.8))
-    light = np.minimum((lit + rng.uniform(0, 0.3) ** 2) * pools * rng.uniform(0.12, 0.55), 1)
+    # The dashboard is unlit.
+    lit *= np.clip((rng.uniform(0.7, 1.2) - y / len(small)) / rng.uniform(0.02, 0.2), 0.1, 1)
+    light = np.minimum((lit + rng.uniform(0, 0.3) ** 2) * pools * rng.uniform(0.1, 0.55), 1)
     cast = np.array([rng.uniform(0.55, 1), rng.uniform(0.8, 1), 1], np.float32)
     lamps = np.zeros_like(image)
     for _ in range(rng.integers(3, 25)):
@@ -147,6 +149,10 @@ def _infrared(image: Array, rng: Generator) -> Array:
     """Grey, with a dark sky over warm ground."""
     grey = np.clip(1 - fields.luminance(image), 0, 1)
     detail = (grey - fields.blur(grey, 6)) * rng.uniform(0, 1.2)
+    if rng.random() < 0.6:
+        _, y = fields.coordinates(image)
+        ground = np.clip((y / len(image) - rng.uniform(0, 0.3)) / rng.uniform(0.2, 0.6), 0, 1)
+        grey = grey + (0.1 + ground * rng.uniform(0.5, 0.85) - grey) * rng.uniform(0.4, 0.8)
     return fields.three_channels(np.clip(grey * rng.uniform(0.9, 1.3) + detail, 0, 1))
 
 

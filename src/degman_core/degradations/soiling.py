@@ -95,11 +95,13 @@ def debris(image: Array, share: float, rng: Generator) -> Covered:
     points += rng.uniform(0.08, 0.92, 2) * (width, height)
     shape = np.zeros((height, width), np.uint8)
     cv2.fillPoly(shape, [points.astype(np.int32)], (255,), cv2.LINE_AA)
-    mask = fields.blur(fields.to_float(shape), width * 0.0005 * 2 ** rng.uniform(-1, 5.5))
+    mask = fields.blur(
+        fields.to_float(shape), width * 0.0005 * 2 ** (6.5 * rng.random() ** 1.5 - 1)
+    )
 
     colour = rng.random(3) if rng.random() < 0.5 else fields.tinted(rng.random() ** 1.5, 0.15, rng)
     cover = fields.flat(image, colour)
-    if rng.random() < 0.55:
+    if rng.random() < 0.45:
         texture = fields.smooth_field(image, width * 2 ** rng.uniform(-6, -2), rng, 2)
         cover *= fields.three_channels(1 + texture * rng.uniform(0, 0.4) ** 2)
     if rng.random() < 0.3:
@@ -159,6 +161,9 @@ def film(image: Array, amount: float, rng: Generator) -> Covered:
     if rng.random() < 0.35:
         # Water leaves nothing sharp behind it.
         strength = extent
+    if rng.random() < 0.3:
+        # It thins out, but does not end.
+        strength = np.maximum(strength, rng.uniform(0.1, 0.4))
     light = image * image
     # Clipped highlights are brighter than they look, and so have the widest halos.
     small = cv2.resize(light, canvas.shape[::-1], interpolation=cv2.INTER_AREA)
@@ -170,6 +175,10 @@ def film(image: Array, amount: float, rng: Generator) -> Covered:
     halo = fields.blur(fields.warp(small, *bends), width * 0.004 * 2 ** rng.uniform(0, 3.3))
     milk = fields.flat(halo, fields.tinted(rng.uniform(0.2, 0.8), 0.08, rng))
     halo = fields.mix(halo, milk, np.clip(rng.uniform(0, 0.55) ** 2 * (1 + 0.5 * uneven), 0, 1))
+    # A film that thickens blurs more and more, where a haze only mixes two pictures.
+    if rng.random() < 0.4:
+        softer = fields.blur(light, width * _SHRINK * rng.uniform(0.002, 0.008))
+        light = fields.mix(light, softer, _resized(np.minimum(2.5 * strength, 1), image))
     light = fields.mix(light, _resized(halo, image), _resized(strength, image))
     soiled = np.clip(fields.blur(strength, width * 0.03) * 2.6, 0, 1)
     return Covered(np.sqrt(np.maximum(light, 0)), soiled, 0.8 * strength**3)

@@ -39,7 +39,7 @@ def repeated_rows(image: Array, share: float, rng: Generator) -> Array:
 def lost_slices(image: Array, share: float, rng: Generator) -> Array:
     """Missing data, which decoders show as grey, green or garbage."""
     damaged = image.copy()
-    colours = np.array([(0.5, 0.5, 0.5), (0, 0.53, 0), (0, 0.53, 0), (1, 0.47, 1), rng.random(3)])
+    colours = np.array([*[(0.5, 0.5, 0.5)] * 3, (0, 0.53, 0), (1, 0.47, 1), rng.random(3)])
     colour, kind = colours[rng.integers(len(colours))], rng.random()
     for rows in _slices(image, share, rng):
         if not (part := damaged[rows]).size:

@@ -22,8 +22,8 @@ _LEAST_ZOOM = 0.75
 _ATTEMPTS = 8
 # More views for what cameras really meet, and for what is subtle or varies a lot between draws.
 _ODDS = {
-    **dict.fromkeys(("dirt", "raindrops", "film"), 9.0),
-    **dict.fromkeys(("debris", "fog"), 6.5),
+    **dict.fromkeys(("dirt", "raindrops", "film", "debris"), 10.0),
+    "fog": 7.5,
     **dict.fromkeys(("drops", "shimmer", "overexposure", "blockage"), 3.0),
     **dict.fromkeys(("jpeg", "pixelate", "gaussian_blur", "hsv_saturation", "lab_saturation"), 2.5),
     **dict.fromkeys(("snow", "dust", "ice", "mud", "smear", "low_light", "sensor_noise"), 2.0),

@@ -78,9 +78,9 @@ class EnhancerTrainer:
 
     @cached_property
     def _labelled(self) -> LabelledPool:
-        return self._label(self.clear, _CLEAR_LOOKS, np.array)
+        return self.label(self.clear, _CLEAR_LOOKS, np.array)
 
-    def _label(
+    def label(
         self, pool: ImagePool, looks: Sequence[float], repair: Callable[[Image], Image]
     ) -> LabelledPool:
         sizes = [round(self.spec.size * look) for look in looks]
@@ -118,7 +118,7 @@ class EnhancerTrainer:
                 "gets a pre-trained enhancer"
             )
         pools = ImagePool.prepare(degraded_folder, self.work).split()
-        degraded, held_out = (self._label(pool, self_training.LOOKS, equalise) for pool in pools)
+        degraded, held_out = (self.label(pool, self_training.LOOKS, equalise) for pool in pools)
         start = self._starting_point(start_path)
         initial = Enhancer.from_weights(start, self.detector).to(self.device)
         initial.logit_penalty.zero_()
@@ -155,8 +155,8 @@ class EnhancerTrainer:
         held_out: LabelledPool,
         degraded: ImagePool,
     ) -> WeightFile:
-        before = real_trials(self._engine(initial), held_out)
-        trials = [real_trials(self._engine(enhancer), held_out) for _, enhancer in candidates]
+        before = real_trials(self.engine(initial), held_out)
+        trials = [real_trials(self.engine(enhancer), held_out) for _, enhancer in candidates]
         gains = [real_gain(before, after) for after in trials]
         for (name, _), gain in zip(candidates, gains, strict=True):
             logger.info("%s: %+.2f objects a held-out frame", name, gain.mean())
@@ -228,7 +228,7 @@ class EnhancerTrainer:
             regime for regime, count in named.items() if count >= _MAIN_REGIME_SHARE * named.total()
         ]
 
-    def _engine(self, enhancer: Enhancer) -> TorchEngine:
+    def engine(self, enhancer: Enhancer) -> TorchEngine:
         return TorchEngine(
             Graph(self.spec, self.detector, None, copy.deepcopy(enhancer)), str(self.device)
         )
@@ -236,7 +236,7 @@ class EnhancerTrainer:
     def _trials(self, enhancer: Enhancer, regimes: Sequence[str]) -> list[Trial]:
         recipe = self.recipe.paired
         return run_trials(
-            self._engine(enhancer), self.held_out, recipe.views, regimes, recipe.check_scenes
+            self.engine(enhancer), self.held_out, recipe.views, regimes, recipe.check_scenes
         )
 
     def _weights(
