@@ -294,7 +294,7 @@ def test_without_a_download_only_the_demo_goes_on(tmp_path, monkeypatch):
     assert "could not be downloaded" in run.stderr
     frames = records(tmp_path / "degman-demo")
     assert Counter(frame["state"] for frame in frames)["nominal"] > 40
-    assert (frames[150]["fault"], frames[150]["needs_cleaning"]) == ("soiled", True)
+    assert (frames[148]["fault"], frames[148]["needs_cleaning"]) == ("soiled", True)
 
 
 @pytest.mark.parametrize("options", [[], ["--jpeg"]])

@@ -89,6 +89,17 @@ def test_only_the_cameras_own_faults_are_for_the_workshop():
     assert episode.workshop_seconds == pytest.approx(0.9)
 
 
+@pytest.mark.parametrize(
+    ("pattern", "seconds"), [([1, 4] * 8, 0), ([30, 100], 3), ([4, 1] * 8, 3.2)]
+)
+def test_stray_frames_in_bad_weather_are_not_for_the_workshop(pattern, seconds):
+    kinds = [
+        kind for n, count in enumerate(pattern) for kind in [("soiled", "noise")[n % 2]] * count
+    ]
+    (episode,) = episodes_of(replayed(kinds))
+    assert episode.workshop_seconds == pytest.approx(seconds)
+
+
 def test_a_camera_that_starts_late_and_dies_early_is_timed_by_its_bag():
     pairs = [*replayed(["good"] * 70 + ["noise"] * 10 + ["good"] * 20)][50:]
     found = episodes_of(pairs, rate=50 / 60, span=(0, 60))

@@ -14,6 +14,7 @@ from degman_core.results import Fault, Level, State
 RANKED_STATES = (State.NOMINAL, State.DEGRADED, State.STALE, State.UNSAFE)
 # A recorder takes a moment to find its topics, and to stop.
 _GRACE = 2.0
+_LASTING = 2.0
 _NAMES = {
     Fault.NO_FRAMES: "no frames",
     Fault.UNUSABLE: "unusable frames",
@@ -67,6 +68,8 @@ class Episode:
     peak_soiled_share: float | None = None
     # The gate was open before it.
     closed_the_gate: bool = False
+    # The longest run of seconds with only causes for the workshop.
+    longest_run: float = 0.0
 
     @property
     def cause(self) -> Cause:
@@ -81,8 +84,17 @@ class Episode:
         return self.examples[self.cause][1]
 
     @property
+    def mendable(self) -> Counter[Cause]:
+        """In fog or at night, stray frames pass for blurred or soiled. They count as weather."""
+        ours = {cause: seconds for cause, seconds in self.causes.items() if cause.for_workshop}
+        seen = sum(seconds for cause, seconds in ours.items() if cause.regime)
+        weather = sum(s for cause, s in self.causes.items() if cause.regime and cause not in ours)
+        believed = seen > weather or self.longest_run >= _LASTING
+        return Counter({cause: s for cause, s in ours.items() if believed or not cause.regime})
+
+    @property
     def workshop_seconds(self) -> float:
-        return sum(seconds for cause, seconds in self.causes.items() if cause.for_workshop)
+        return self.mendable.total()
 
 
 class EpisodeFinder:
@@ -96,6 +108,8 @@ class EpisodeFinder:
         self._latest: tuple[Scored, Verdict] | None = None
         self._was_nominal = False
         self._fresh_until = 0.0
+        # When the latest run of causes for the workshop began and ended.
+        self._run = (0.0, 0.0)
         self._open: Episode | None = None
         self._ended: list[Episode] = []
 
@@ -176,6 +190,9 @@ class EpisodeFinder:
         episode.state = max(episode.state, state, key=RANKED_STATES.index)
         episode.bad_frames += cause != NO_FRAMES
         episode.causes.update({cause: end - start})
+        if cause.for_workshop:
+            self._run = (self._run[0] if start <= self._run[1] + SLACK else start, end)
+            episode.longest_run = max(episode.longest_run, end - self._run[0])
         in_the_picture = cause.regime or cause.fault == Fault.UNSETTLED
         retention = result.retention if result and in_the_picture else 0.0
         episode.lost_seconds += (end - start) * (1 - retention)

@@ -10,7 +10,10 @@ from degman_core.errors import DetectorUnavailableError
 from degman_core.perception.pipeline import Pipeline
 from degman_core.report.run import write_run
 
-_SCHEDULE = ("fog:3@2-3.5", "lens_blur:4@5.5-7", "sensor_noise:4@9-10.5", "dirt:3@12-15.5")
+_SCHEDULE = (
+    *("fog:3@2-3.5", "lens_blur:4@5.5-7", "sensor_noise:4@9-10.5"),
+    *("dirt:3@12-15", "blockage:5@15-15.6"),
+)
 
 
 def demo(*, out: Path = Path("degman-demo"), pipeline: PipelineOptions = PIPELINE) -> None:

@@ -41,7 +41,7 @@ class VideoDecoder:
         self._codec, self._damaged = codec, False
         # The times of the latest packets, and of those that went in before the last error.
         self._given, self._before_error = deque[int](maxlen=_LONGEST_DELAY), set[int]()
-        # With threads, FFmpeg does not mark the frames in which it concealed an error.
+        # With threads, some errors go unreported: concealed ones, or those of whole packets.
         codec.thread_count = 1
         if codec.name == "hevc":
             # This decoder conceals nothing, and says so only when told to fail.

@@ -87,15 +87,11 @@ class Timeline:
         firsts = (np.searchsorted(times, edges[:-1], "right") - 1).clip(0)
         stops = np.searchsorted(times, edges[1:], "left")
         firsts += edges[:-1] - times[firsts] > self._hold
-        columns = {
-            name: np.array(
-                [
-                    np.fmax.reduce(self.values(name)[first:stop], initial=np.nan)
-                    for first, stop in zip(firsts, stops, strict=True)
-                ]
-            )
-            for name in _SERIES[1:]
-        }
+        bounds = np.column_stack([firsts, stops]).ravel()
+        columns = {}
+        for name in _SERIES[1:]:
+            highest = np.fmax.reduceat(np.append(self.values(name), np.nan), bounds)[::2]
+            columns[name] = np.where(firsts < stops, highest, np.nan)
         return View(start, end, columns)
 
 

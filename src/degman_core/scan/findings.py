@@ -13,6 +13,8 @@ from degman_core.scan.rows import CameraRow, EpisodeRow
 
 # A camera needs attention from this share of a drive, or these seconds of a broken stream.
 _LASTING_SHARE, _BROKEN_SECONDS = 0.1, 5.0
+# A lens stays out of focus, while blur from motion comes and goes.
+_BLURRED_SHARE = 0.5
 _SOILED = Cause(Fault.SOILED, "soiled")
 
 
@@ -22,7 +24,7 @@ class Findings:
     def __init__(self, row: CameraRow, gate: GateSettings, source: Source) -> None:
         self.row, self.episodes = row, list[EpisodeRow]()
         self._finder, self._span = EpisodeFinder(gate, source), source.span
-        self._causes = Counter[Cause]()
+        self._mendable, self._weather = Counter[Cause](), Counter[Cause]()
         self._examples: dict[Cause, Scored] = {}
         self._last_picture: Scored | None = None
         self._shown: Scored | None = None
@@ -44,28 +46,33 @@ class Findings:
             self._offer(_SOILED, scored)
 
     def finish(self, whole: bool) -> None:
-        row, causes = self.row, self._causes
+        row, mendable = self.row, self._mendable
         self._keep(self._finder.finish(whole))
         row.seconds, row.start_stamp = self._finder.now, self._finder.first_stamp
         if whole and not row.frames and self._span:
             row.start_stamp, row.seconds = self._span[0], self._span[1] - self._span[0]
-            causes.update({NO_FRAMES: row.seconds})
+            mendable += Counter({NO_FRAMES: row.seconds})
         # Dirt that is too faint to close the gate wants washing all the same.
         dirty = row.seconds * self._dirty_frames / max(row.frames, 1)
-        flagged = sum(seconds for cause, seconds in causes.items() if cause.fault == Fault.SOILED)
-        causes.update({_SOILED: dirty - flagged} if dirty > flagged else {})
+        flagged = sum(seconds for cause, seconds in mendable.items() if cause.fault == Fault.SOILED)
+        mendable += Counter({_SOILED: max(dirty - flagged, 0)})
         row.soiled_share = self._soiled_sum / max(row.frames - row.unusable_frames, 1)
-        row.cause = str(causes.most_common(1)[0][0]) if causes else ""
-        row.weather_seconds = sum(s for cause, s in causes.items() if not cause.for_workshop)
-        if mendable := Counter({cause: s for cause, s in causes.items() if cause.for_workshop}):
-            main = mendable.most_common(1)[0][0]
-            row.workshop_cause, row.workshop_fault = str(main), str(main.fault)
-            row.workshop_seconds = mendable.total()
-            row.workshop_share = min(row.workshop_seconds / max(row.seconds, 1e-9), 1)
-            broken = sum(s for c, s in mendable.items() if not c.regime or c.fault == Fault.CORRUPT)
-            lasting = row.workshop_share >= _LASTING_SHARE or broken >= _BROKEN_SECONDS
-            row.needs_attention = lasting or row.needs_cleaning
-            self._shown = self._examples.get(main, self._last_picture)
+        row.cause = "".join(str(cause) for cause, _ in (mendable + self._weather).most_common(1))
+        row.workshop_seconds, row.weather_seconds = mendable.total(), self._weather.total()
+        if not mendable:
+            return
+        main = mendable.most_common(1)[0][0]
+        row.workshop_cause, row.workshop_fault = str(main), str(main.fault)
+        row.workshop_share = min(row.workshop_seconds / row.seconds, 1)
+        self._shown = self._examples.get(main, self._last_picture)
+        broken = sum(s for c, s in mendable.items() if not c.regime or c.fault == Fault.CORRUPT)
+        blurred = sum(s for cause, s in mendable.items() if cause.fault == Fault.DEGRADED)
+        row.needs_attention = (
+            row.needs_cleaning
+            or broken >= _BROKEN_SECONDS
+            or blurred >= _BLURRED_SHARE * row.seconds
+            or row.workshop_seconds - blurred >= _LASTING_SHARE * row.seconds
+        )
 
     def picture(self) -> bytes | None:
         """Of the main fault that a workshop can mend, if there is one."""
@@ -88,7 +95,8 @@ class Findings:
             self.episodes.append(EpisodeRow.model_validate(own | rest))
             row.episodes += 1
             row.lost_seconds += episode.lost_seconds
-            self._causes.update(episode.causes)
+            self._mendable += episode.mendable
+            self._weather += episode.causes - episode.mendable
             for cause, (_, scored) in episode.examples.items():
                 self._offer(cause, scored)
 

@@ -19,7 +19,7 @@ _ALL_PICTURE_BYTES = 2_000_000
 _CHECK_THE_LINK = "Check the cable, the driver and the recorder."
 _REASONS = {
     Fault.SOILED: "The lens is dirty, wet or covered. Clean it.",
-    Fault.DEGRADED: "The picture is blurred. Check the focus, and the lens for a film.",
+    Fault.DEGRADED: "The picture is blurred. Check focus and lens, or calibrate if they are sound.",
     Fault.ROTATED: "The picture is not upright. Turn the mount, or set rotate.",
     Fault.BLANK: "The picture shows no scene. Look for a cover, and check the sensor.",
     Fault.FROZEN: f"The picture freezes. {_CHECK_THE_LINK}",
