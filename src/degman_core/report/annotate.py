@@ -63,7 +63,7 @@ def draw_soiling(canvas: Image, soiling: NDArray[np.float32] | None, scale: floa
     tint *= [*[1 - _SOILING_OPACITY] * 3, _SOILING_OPACITY]
     cv2.copyTo(cv2.transform(canvas, tint), soiled, canvas)
     outlines, _ = cv2.findContours(soiled, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    cv2.polylines(canvas, outlines, True, _SOILING_COLOUR, max(round(3 * scale), 1))
+    cv2.polylines(canvas, outlines, True, _SOILING_COLOUR, max(round(3 * scale), 2))
 
 
 def draw_boxes(canvas: Image, detections: Detections, scale: float) -> None:
@@ -72,7 +72,7 @@ def draw_boxes(canvas: Image, detections: Detections, scale: float) -> None:
     ):
         left, top, right, bottom = map(int, xyxy)
         colour = _BOX_COLOURS[class_id % len(_BOX_COLOURS)]
-        cv2.rectangle(canvas, (left, top), (right, bottom), colour, max(round(3 * scale), 1))
+        cv2.rectangle(canvas, (left, top), (right, bottom), colour, max(round(3 * scale), 2))
         text = f"{name} {confidence:.2f}" if track is None else f"#{track} {name} {confidence:.2f}"
         _label(canvas, text, (left, top), 0.8 * scale, colour)
 

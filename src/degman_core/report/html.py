@@ -27,6 +27,8 @@ def write_page(path: Path, template: str, **values: Any) -> None:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        # It costs more than it saves on a page that is rendered once.
+        optimized=False,
     )
     environment.filters |= {"clock": clock, "base64": lambda data: base64.b64encode(data).decode()}
     with atomic_write(path) as scratch:
