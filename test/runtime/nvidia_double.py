@@ -157,9 +157,22 @@ class ParserError:
         return "not ONNX"
 
 
-LayerType = enum.Enum(
-    "LayerType", "ACTIVATION ELEMENTWISE MATRIX_MULTIPLY POOLING REDUCE SOFTMAX UNARY"
-)
+# The ONNX operators that the parser makes each type of layer from.
+_OPERATORS = {
+    "ACTIVATION": "Clip Relu Sigmoid Tanh",
+    "CONVOLUTION": "Conv",
+    "ELEMENTWISE": "Add Div Mul Sub",
+    "MATRIX_MULTIPLY": "Gemm MatMul",
+    "NORMALIZATION": "LayerNormalization",
+    "POOLING": "AveragePool MaxPool",
+    "REDUCE": "ReduceL2 ReduceMax ReduceMean ReduceMin ReduceSum",
+    "RESIZE": "Resize",
+    "SCALE": "BatchNormalization",
+    "SOFTMAX": "Softmax",
+    "UNARY": "Abs Exp Log Sqrt",
+}
+LayerType = enum.Enum("LayerType", [*_OPERATORS])
+_TYPES = {op: LayerType[kind] for kind, ops in _OPERATORS.items() for op in ops.split()}
 
 
 class ITensor:
@@ -170,7 +183,7 @@ class ILayer:
     type = precision = None
 
     def __init__(self, node, dtype):
-        self.type = LayerType.POOLING if node.op_type.endswith("Pool") else None
+        self.type = _TYPES.get(node.op_type)
         self._name, self._output = node.name, ITensor()
         self._output.dtype = dtype
 
@@ -178,7 +191,7 @@ class ILayer:
         return self._output
 
     def set_output_type(self, index, dtype):
-        events.append(f"hold {self._name}")
+        events.append(f"hold {self.type.name} {self._name}")
 
 
 class INetworkDefinition:
@@ -196,7 +209,10 @@ class OnnxParser:
 
     def parse(self, model):
         graph = onnx.shape_inference.infer_shapes(onnx.load_from_string(model)).graph
-        types = {value.name: value.type.tensor_type.elem_type for value in graph.value_info}
+        types = {
+            value.name: value.type.tensor_type.elem_type
+            for value in (*graph.value_info, *graph.output)
+        }
         self._network._layers = [ILayer(node, types.get(node.output[0])) for node in graph.node]
         self._network._model, self._network.num_layers = model, len(graph.node)
         return bool(model)

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -48,7 +49,7 @@ def test_two_processes_build_once_between_them(built_by_two):
 
 
 @pytest.mark.parametrize(
-    "pattern", ["graphs/*/plain.onnx", "engines/*/engine.bin", "engines/*/manifest.json"]
+    "pattern", ["graphs/*/plain.onnx", "engines/*/monitor.bin", "engines/*/manifest.json"]
 )
 def test_a_damaged_entry_is_made_again(warm, pattern):
     (path,) = warm.glob(pattern)
@@ -60,11 +61,11 @@ def test_a_damaged_entry_is_made_again(warm, pattern):
 
 
 def test_an_engine_that_no_longer_loads_is_built_again(warm):
-    (path,) = warm.glob("engines/*/engine.bin")
+    (path,) = warm.glob("engines/*/monitor.bin")
     verdict = (path.parent / "verdict.json").read_bytes()
 
     def from_another_driver(folder):
-        (folder / "engine.bin").write_bytes(bytes(1000))
+        (folder / "monitor.bin").write_bytes(bytes(1000))
         (folder / "verdict.json").write_bytes(verdict)
 
     cache.ensure(path.parent, from_another_driver, usable=lambda _: False)
@@ -74,10 +75,10 @@ def test_an_engine_that_no_longer_loads_is_built_again(warm):
 
 def test_another_size_or_library_gets_an_engine_of_its_own(warm, monkeypatch):
     load()(street_picture())
-    assert len([*warm.glob("engines/*/engine.bin")]) == 2
+    assert len([*warm.glob("engines/*/monitor.bin")]) == 2
     monkeypatch.setattr("openvino.get_version", lambda: "2099.1")
     load()
-    assert len([*warm.glob("engines/*/engine.bin")]) == 3
+    assert len([*warm.glob("engines/*/monitor.bin")]) == 3
 
 
 def test_a_cache_that_cannot_be_written_serves_what_it_has(warm, monkeypatch, caplog):
@@ -94,6 +95,32 @@ def test_a_cache_that_cannot_be_written_serves_what_it_has(warm, monkeypatch, ca
     assert counts == [0, 1, 2]
 
 
+def test_a_change_of_code_that_leaves_the_graph_as_it_is_builds_no_engine(
+    warm, monkeypatch, caplog
+):
+    monkeypatch.setattr(cache, "code_identity", lambda: "with another comment")
+    caplog.set_level("INFO", "degman_core")
+    load().self_test()
+    assert [caplog.text.count(text) for text in ("Exporting", "Building")] == [1, 0]
+
+
+def test_a_full_cache_drops_what_has_gone_unused_longest(tmp_path, monkeypatch):
+    def entry(name, days_ago=0):
+        folder = cache.ensure(tmp_path / "engines" / name, lambda f: (f / "a").write_text("x" * 10))
+        os.utime(folder, (time.time() - days_ago * 86_400,) * 2)
+
+    monkeypatch.setenv("DEGMAN_CACHE", str(tmp_path))
+    for name, days in {"oldest": 90, "used again": 60, "old": 30, "older": 40}.items():
+        entry(name, days)
+    cache.ensure(tmp_path / "engines/used again", lambda _: pytest.fail("made again"))
+    monkeypatch.setattr(cache, "_MOST_BYTES", 30)
+    entry("new")
+    assert {path.name for path in tmp_path.glob("engines/*")} == {"new", "used again", "old"}
+    monkeypatch.setattr(cache, "_MOST_BYTES", 0)
+    cache.prune()
+    assert {path.name for path in tmp_path.glob("engines/*")} == {"new", "used again"}
+
+
 def test_other_users_can_read_the_cache(warm):
     (warm / "ordinary").touch()
     files = [path for path in warm.rglob("[!.]*") if path.is_file()]
@@ -105,14 +132,16 @@ def test_a_refused_precision_falls_back_once_and_is_an_error_if_asked_for(
 ):
     build, load_engine, built = OpenVinoBackend.build, OpenVinoBackend.load, []
 
-    def pretend(self, onnx, spec, plan):
+    def pretend(self, graph, plan):
         built.append(plan.precision)
-        return build(self, onnx, spec, plan._replace(precision="fp32"))
+        return build(self, graph, plan._replace(precision="fp32"))
 
     def drifting(self, engine, spec, plan):
         run = load_engine(self, engine, spec, plan._replace(precision="fp32"))
         drift = 0.05 * (plan.precision == "fp16") * np.float32(spec.prototype)
-        return lambda frames: (found := run(frames)) | {"embedding": found["embedding"] + drift}
+        return lambda *given: [
+            found | {"embedding": found["embedding"] + drift} for found in run(*given)
+        ]
 
     monkeypatch.setattr("degman_core.runtime.choice._fastest_float", lambda *_: "fp16")
     monkeypatch.setattr(OpenVinoBackend, "require", lambda *_: None)

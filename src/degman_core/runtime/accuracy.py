@@ -174,7 +174,11 @@ def deviation(found: Sequence[Tensors], expected: Sequence[Tensors], spec: Graph
 
 
 def _compare_boxes(ours: Tensors, theirs: Tensors) -> tuple[float, float]:
-    sides = [Detections(o["xyxy"], o["confidence"], o["class_id"]) for o in (ours, theirs)]
+    sides = []
+    for side in (ours, theirs):
+        # A head that predicts distances directly can turn an unsure box inside out.
+        xyxy = np.sort(side["xyxy"].reshape(-1, 2, 2), 1).reshape(-1, 4)
+        sides.append(Detections(xyxy, side["confidence"], side["class_id"]))
     # Sorted confidences also show duplicates, which every box having a partner would not.
     ranked = [np.pad(side.confidence, (0, _BEST_FEW))[:_BEST_FEW] for side in sides]
     lost = []
