@@ -42,6 +42,7 @@ class Heartbeat:
         self._said: list[Verdict] = []
         self._reported_at = self._failed_at = -math.inf
         self._failure = subject
+        self._logged: tuple[Verdict | None, float] = (None, 0.0)
         self._lock, self._due, self._stopping = threading.Lock(), threading.Event(), False
         self.hurry = self._due.set
         self._thread = threading.Thread(target=self._run, name="degman-heartbeat", daemon=True)
@@ -86,21 +87,23 @@ class Heartbeat:
         # `false` goes out first, and `true` only if all else has worked.
         _say(flags, False)
         earlier, self._said = self._said, [overall, *verdicts.values()]
-        if earlier[:1] != [overall]:
-            self._log(overall, bool(earlier) and earlier[0].state == overall.state)
         changed, now = earlier != self._said, time.monotonic()
+        self._log(overall, now)
         if changed or now - self._reported_at >= _REPORT - _BEAT / 2:
             self._reported_at = now
             self._report(overall, verdicts, feeds, changed)
         _say(flags, True)
 
-    def _log(self, overall: Verdict, same_state: bool) -> None:
-        text = f"safe is {str(overall.safe).lower()}: {overall.cause or 'nominal'}"
-        if same_state:
-            # Only the cause has changed, which it can do with every frame.
-            self._node.get_logger().info(text, throttle_duration_sec=1.0)
-        else:
-            self._node.get_logger().info(text)
+    def _log(self, overall: Verdict, now: float) -> None:
+        logged, then = self._logged
+        # The cause alone can change with every frame, so it waits its turn.
+        if overall != logged and (
+            logged is None or overall.state != logged.state or now - then > 1
+        ):
+            self._logged = overall, now
+            self._node.get_logger().info(
+                f"safe is {str(overall.safe).lower()}: {overall.cause or 'nominal'}"
+            )
 
     def _report(
         self,

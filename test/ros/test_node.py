@@ -32,6 +32,7 @@ def running(start, kitti_tracks):
             rig.listen(f"degman/camera/{topic}", CAMERA_TOPICS[topic])
         rig.wait_active()
         rig.first_status = rig.wait_cause("no frame yet")
+        wait_for(lambda: "nothing publishes" in rig.log.read_text(), what="the log to say why")
         rig.said_before_frames = {message.data for message in rig.since("degman/safe", 0)}
         rig.camera(kitti_tracks)
         yield rig
