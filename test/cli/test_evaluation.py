@@ -39,7 +39,7 @@ def dataset(data, tmp_path_factory):
 
 
 def test_auroc_and_tables():
-    assert auroc(np.array([1, 2, 3, 4]), np.array([2.5, 4])) == 100 * (2 + 3.5) / 8
+    assert auroc(np.array([1, 2, 3, 4, 2.5, 4]), np.arange(6) > 3) == 100 * (2 + 3.5) / 8
     assert r"a\|\<b>" in table(["name"], [["a|<b>"]])
 
 
@@ -71,6 +71,34 @@ def test_the_monitor_protocol(dataset, data, yolo11n, tmp_path):
     assert row(report, "black", "blank")[0].startswith("2 of 2")
     assert len(row(report, "elastic_transform")) == 6
     assert cv2.imread(str(tmp_path / "manifold.png")).std() > 10
+
+
+def test_the_map_is_scored_against_masks_as_they_are_saved(kitti, tmp_path, capsys):
+    for folder in ("images", "masks"):
+        (tmp_path / folder).mkdir()
+    for number, (suffix, value) in enumerate([("png", 1), ("jpg", 255), ("png", (0, 0, 200))]):
+        mask = np.zeros_like(kitti[0])
+        cv2.circle(mask, (300 + 300 * number, 190), 170, np.resize(value, 3).tolist(), -1)
+        muddy = np.where(mask.any(2, keepdims=True), np.uint8([20, 30, 45]), kitti[number])
+        cv2.imwrite(str(tmp_path / f"images/{number}.png"), muddy)
+        cv2.imwrite(str(tmp_path / f"masks/{number}.{suffix}"), mask[::2, ::2])
+    words = (
+        "eval",
+        "monitor",
+        tmp_path / "images",
+        "--detector",
+        "none",
+        "--out",
+        tmp_path / "out",
+    )
+    assert degman(*words, "--masks", tmp_path / "masks") == 0
+    report = (tmp_path / "out/monitor.md").read_text()
+    assert float(re.search(r"IoU (\S+)", report)[1]) > 0.75
+    assert row(report, "10% or more")[0].startswith("3 of 3")
+    (tmp_path / "others").mkdir()
+    cv2.imwrite(str(tmp_path / "others/else.png"), mask)
+    assert degman(*words, "--masks", tmp_path / "others") != 0
+    assert "has the name of one of the images" in capsys.readouterr().err
 
 
 def test_detector_accuracy_agrees_with_ultralytics_in_both_formats(dataset, yolo11n, tmp_path):

@@ -1,9 +1,10 @@
+import cv2
 import numpy as np
 import pytest
 
 from degman_core.assets import street_picture
-from degman_core.degradations import OPERATORS, degrade
-from degman_core.degradations.catalogue import PAPER_OPERATORS, sample_composition
+from degman_core.degradations import OPERATORS, degrade, fields
+from degman_core.degradations.catalogue import PAPER_OPERATORS, compose, sample_composition
 from degman_core.degradations.damage import damage
 from degman_core.degradations.schedule import with_schedule
 from degman_core.errors import DegmanError
@@ -12,8 +13,30 @@ from degman_core.frames import Frame, Source
 PICTURE = street_picture()[300:800:2, :750:2].copy()
 
 
-def test_the_paper_has_24_operators_in_7_groups():
-    assert (len(PAPER_OPERATORS), len({operator.group for operator in PAPER_OPERATORS})) == (24, 7)
+@pytest.mark.parametrize(
+    ("name", "regime", "measure", "sign"),
+    [
+        ("mean_shift", "glare", np.mean, 1),
+        ("mean_drop", "dark", np.mean, -1),
+        ("linear_contrast", "fog", np.std, -1),
+        ("contrast_boost", "distortion", np.std, 1),
+    ],
+)
+def test_each_severity_goes_further_the_way_that_its_regime_says(name, regime, measure, sign):
+    rng = np.random.default_rng(0)
+    values = [measure(degrade(PICTURE, name, s, rng)) for s in np.arange(0, 6.1, 0.5)]
+    assert (np.sign(np.diff(values)) == sign).all()
+    assert OPERATORS[name].regime == regime
+
+
+@pytest.mark.parametrize("name", ["dirt", "debris", "raindrops", "mud", "blockage"])
+def test_a_mask_lies_where_the_picture_changed(name):
+    image = fields.to_float(PICTURE)
+    seen, soiled, _ = compose(image, [(OPERATORS[name], 3)], np.random.default_rng(2))
+    change = cv2.resize(
+        np.abs(seen - image).mean(2), soiled.shape[::-1], interpolation=cv2.INTER_AREA
+    )
+    assert change[soiled > 0.8].mean() > 2 * change[soiled < 0.2].mean()
 
 
 @pytest.mark.parametrize("name", OPERATORS)

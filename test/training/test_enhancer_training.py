@@ -8,16 +8,23 @@ from torchvision.models.segmentation import deeplabv3_resnet50
 from degman_core import DegmanError, Pipeline
 from degman_core.cli import main
 from degman_core.degradations import degrade
+from degman_core.evaluation.datasets import load_dataset
 from degman_core.frames.files import list_images, read_image
+from degman_core.frames.letterbox import Letterbox
 from degman_core.models.detector import load_detector, normalise, run_layers
+from degman_core.models.enhancer import Enhancer
 from degman_core.models.generator import Generator, attach
 from degman_core.models.tapping import Taps, gram
 from degman_core.models.weights import SHIPPED_ENHANCER, WeightFile
+from degman_core.perception.repair import Repair, equalise
 from degman_core.training.enhancer import paired
-from degman_core.training.enhancer import trainer as enhancer_trainer
-from degman_core.training.enhancer_recipe import PairedRecipe, UnpairedRecipe
+from degman_core.training.enhancer.check import clearly_positive, real_gain, real_trials
+from degman_core.training.enhancer.labels import LabelledPool
+from degman_core.training.enhancer.recipe import EnhancerRecipe, PairedRecipe, UnpairedRecipe
+from degman_core.training.enhancer.scenes import crop
+from degman_core.training.enhancer.trainer import EnhancerTrainer
+from degman_core.training.enhancer.unpaired import Domain, UnpairedTrainer
 from degman_core.training.images import ImagePool
-from degman_core.training.unpaired import Domain, UnpairedTrainer
 
 
 @pytest.fixture(scope="module")
@@ -34,25 +41,8 @@ def foggy(images, tmp_path_factory):
 def train(recipe, folder, *options):
     (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe))
     out = folder / "enhancer.safetensors"
-    assert (
-        main(
-            list(
-                map(
-                    str,
-                    [
-                        "train",
-                        "enhancer",
-                        "--recipe",
-                        folder / "recipe.yaml",
-                        "--out",
-                        out,
-                        *options,
-                    ],
-                )
-            )
-        )
-        == 0
-    )
+    words = ["train", "enhancer", "--recipe", folder / "recipe.yaml", "--out", out, *options]
+    assert main([*map(str, words)]) == 0
     return out
 
 
@@ -65,7 +55,14 @@ def test_a_gram_matrix_never_mixes_images():
 
 def test_a_new_enhancer_is_the_identity_on_negative_features_too(images, yolo11n, kitti, tmp_path):
     detector = load_detector(yolo11n)
-    enhancer = paired.new_enhancer(detector, ImagePool.prepare(images, tmp_path), PairedRecipe(), 0)
+    pool = LabelledPool(
+        ImagePool.prepare(images, tmp_path), detector, [64, 96], tmp_path / "labels"
+    )
+    enhancer = paired.new_enhancer(
+        detector,
+        lambda n: paired.make_batch(pool, PairedRecipe(), 640, 2, np.random.default_rng(n)),
+        0,
+    )
     image = normalise(torch.from_numpy(kitti[0][None, :224, :320].copy()))
     plain = run_layers(detector.model[:3], image)
     assert plain[-1].min() < 0
@@ -110,12 +107,13 @@ def test_ufem_trains_in_and_attaches_to_a_segmentation_model(images, foggy, tmp_
 
 def test_adaptation_says_when_it_found_nothing_better(images, foggy, yolo11n, tmp_path, capsys):
     recipe = {
+        "adaptation": "unpaired",
         "unpaired": {
             "size": 96,
             "restoration_steps": 1,
             "modulation_steps": 0,
             "generator_rate": 0.5,
-        }
+        },
     }
     out = train(recipe, tmp_path, "--clear", images, "--degraded", foggy, "--detector", yolo11n)
     assert "Found nothing better" in capsys.readouterr().out
@@ -129,7 +127,11 @@ def test_another_detector_is_pretrained_then_adapted_and_exports(
     images, foggy, yolov8n, kitti, tmp_path
 ):
     unpaired = {"size": 96, "restoration_steps": 2, "modulation_steps": 2, "keep_last": True}
-    recipe = {"paired": {"steps": 4, "check_scenes": 1}, "unpaired": unpaired}
+    recipe = {
+        "paired": {"steps": 4, "check_scenes": 1},
+        "adaptation": "unpaired",
+        "unpaired": unpaired,
+    }
     out = train(recipe, tmp_path, "--clear", images, "--degraded", foggy, "--detector", yolov8n)
     assert WeightFile.load(out, "enhancer").about["architecture"]["generators"] == 2
     pipeline = Pipeline.load(yolov8n, enhancer=out)
@@ -137,14 +139,63 @@ def test_another_detector_is_pretrained_then_adapted_and_exports(
     assert pipeline(degrade(kitti[0], "fog", 4, np.random.default_rng(0))).enhanced
 
 
-def test_a_checkpoint_that_passes_the_check_is_kept(images, foggy, yolo11n, tmp_path, monkeypatch):
-    # The starting enhancer scores 0 on each image, and the one candidate 1.
-    scores = iter([np.zeros(10), np.ones(10)])
-    monkeypatch.setattr(enhancer_trainer, "mirror_agreement", lambda *_: next(scores))
-    unpaired = {"size": 96, "restoration_steps": 1, "modulation_steps": 0}
-    recipe = {"paired": {"check_scenes": 1}, "unpaired": unpaired}
-    out = train(recipe, tmp_path, "--clear", images, "--degraded", foggy, "--detector", yolo11n)
-    adapted = WeightFile.load(out, "enhancer")
-    assert adapted.about["outcome"].startswith("Adapted: stage 1, step 1 gives +1.00")
-    assert "fog" in adapted.about["regimes"]
-    assert adapted.identity != WeightFile.load(SHIPPED_ENHANCER, "enhancer").identity
+@pytest.mark.parametrize("seed", range(20))
+def test_a_crops_labels_stay_on_their_object(seed):
+    rng = np.random.default_rng(seed)
+    image = np.zeros((300, 400, 3), np.uint8)
+    image[90:180, 100:240] = 255
+    example = image, np.array([[0.25, 0.3, 0.6, 0.6, 0.9]])
+    view, labels = crop(example, (192, 128), rng.uniform(100, 500), rng)
+    left, top, width, height = cv2.boundingRect((view[..., 0] > 127).astype(np.uint8))
+    if len(labels):
+        np.testing.assert_allclose(
+            labels[0], [left, top, left + width, top + height, 0.9], atol=1.5
+        )
+    else:
+        assert (view > 127).mean() < 0.3
+
+
+def test_the_label_free_check_agrees_with_real_labels(data, images, yolo11n, tmp_path):
+    """Real fog. One enhancer is the shipped one, and the other has lost most of its contrast."""
+    dataset = load_dataset(data / "dawn", "train", None)
+    examples = dataset.examples[::8]
+    (tmp_path / "fog").mkdir()
+    for number, example in enumerate(examples):
+        (tmp_path / f"fog/{number:02}.jpg").symlink_to(example.path)
+    trainer = EnhancerTrainer(EnhancerRecipe(), yolo11n, images, tmp_path, torch.device("cpu"))
+    pool = trainer.label(ImagePool.prepare(tmp_path / "fog", tmp_path), (1, 1.5), equalise)
+    better, worse = (
+        Enhancer.from_weights(WeightFile.load(SHIPPED_ENHANCER, "enhancer"), trainer.detector)
+        for _ in range(2)
+    )
+    worse.tone.predict.bias.data[0] -= 8
+    good, bad = (
+        real_trials(trainer.engine(enhancer), pool, Repair(features=True))
+        for enhancer in (better, worse)
+    )
+
+    def found(trials):
+        hits = 0
+        for trial, example in zip(trials, examples, strict=True):
+            size = Letterbox.fit(read_image(example.path).shape[1::-1], 640).content
+            sure = trial.repaired.select(trial.repaired.confidence > 0.25)
+            hits += dataset.truth(example, size, trainer.spec.names).found_in(sure, 0.5).sum()
+        return hits
+
+    assert found(good) > 1.1 * found(bad)
+    assert clearly_positive(real_gain(bad, good), 1)
+    assert not clearly_positive(real_gain(good, bad), 1)
+
+
+def test_self_training_mends_an_enhancer_and_refits_its_cut(images, foggy, yolo11n, tmp_path):
+    shipped = WeightFile.load(SHIPPED_ENHANCER, "enhancer")
+    spoilt = {"logit_penalty": np.float32([3])}
+    spoilt["tone.predict.bias"] = shipped.tensors["tone.predict.bias"] - np.float32([14, 0, 0, 0])
+    WeightFile("enhancer", shipped.about, shipped.tensors | spoilt).save(tmp_path / "start")
+    own = {"steps": 30, "batch": 2, "size": [192, 128], "learning_rate": 0.004}
+    recipe = {"paired": {"check_scenes": 1}, "self_training": own}
+    folders = ["--clear", images, "--degraded", foggy, "--start", tmp_path / "start"]
+    adapted = WeightFile.load(train(recipe, tmp_path, *folders, "--detector", yolo11n), "enhancer")
+    assert adapted.about["outcome"].startswith("Adapted: self-training finds +")
+    assert "fog" in adapted.about["adapted_to"]
+    assert adapted.tensors["logit_penalty"] <= 1

@@ -13,7 +13,8 @@ from degman_core.degradations import degrade
 from degman_core.models.detector import load_detector
 from degman_core.models.weights import SHIPPED, WeightFile
 from degman_core.training import loop
-from degman_core.training.enhancer_recipe import EnhancerRecipe
+from degman_core.training.enhancer.recipe import EnhancerRecipe
+from degman_core.training.images import ImagePool
 from degman_core.training.monitor.loss import nt_xent
 from degman_core.training.monitor.recipe import MonitorRecipe
 from degman_core.training.monitor.trainer import MonitorTrainer
@@ -21,6 +22,7 @@ from degman_core.training.monitor.trainer import MonitorTrainer
 RECIPES = Path(__file__).parents[2] / "training"
 QUICK = {
     "views": {"size": [128, 96]},
+    "frame_sizes": [],
     "cached_views": 512,
     "cached_steps": 120,
     "cached_batch": 64,
@@ -44,6 +46,13 @@ def train(recipe, detector, images, folder):
     ]
     assert main(list(map(str, words))) == 0
     return out
+
+
+def test_held_out_images_are_whole_stretches_of_a_video():
+    kept, held = (pool.paths for pool in ImagePool([*range(600)]).split())
+    assert sorted(kept + held) == [*range(600)]
+    assert len(held) == 50
+    assert (np.diff(held) > 1).sum() == 1
 
 
 def test_nt_xent_has_the_papers_value():
@@ -106,7 +115,8 @@ def test_the_papers_recipe_tunes_its_own_layers_and_needs_no_detector(
     assert 0 < np.abs(weights.tensors["layers.0.conv.weight"] - original).max() < 0.1
     pipeline = Pipeline.load(None, monitor=out)
     pipeline.self_test()
-    assert 0 <= pipeline(kitti[0]).s_deg <= 2
+    noisy = degrade(kitti[0], "sensor_noise", 6, np.random.default_rng(0))
+    assert pipeline(noisy).s_deg > pipeline(kitti[0]).s_deg
 
 
 def test_joint_training_gives_a_detector_that_still_detects(images, yolo11n, kitti, tmp_path):

@@ -23,6 +23,7 @@ from degman_core.training.monitor.trainer import MonitorTrainer
 
 RECIPE = {
     "views": {"size": [128, 96]},
+    "frame_sizes": [],
     "cached_views": 512,
     "cached_steps": 120,
     "cached_batch": 64,
@@ -48,7 +49,7 @@ def one_step(detector, images, work):
     """The loss and the gradients, without dropout and batch statistics, which are a rank's own."""
     with ranks.joined("cpu", work) as device:
         trainer = MonitorTrainer(validated(MonitorRecipe, RECIPE), detector, images, work, device)
-        pairs = draw_batch(trainer.bank(), 64, np.random.default_rng(0))
+        pairs = draw_batch(trainer.bank()[0], 64, np.random.default_rng(0))
         monitor = trainer.monitor.eval()
         loss = trainer.loss([pairs.views.float()], pairs, 1.0)
         descend(torch.optim.SGD(monitor.parameters(), 0.0), loss)
@@ -86,7 +87,7 @@ def test_the_enhancer_command_pretrains_and_adapts(yolov8n, images, work):
     paired = {"steps": 3, "batch": 4, "check_scenes": 1, "views": {"size": [96, 96]}}
     unpaired = {"size": 64, "restoration_steps": 2, "modulation_steps": 2, "keep_last": True}
     (recipe := work / "enhancer.yaml").write_text(
-        yaml.safe_dump({"paired": paired, "unpaired": unpaired})
+        yaml.safe_dump({"paired": paired, "adaptation": "unpaired", "unpaired": unpaired})
     )
     out = work / "enhancer.safetensors"
     options = ["--detector", yolov8n, "--recipe", recipe, "--out", out, "--work", work]

@@ -1,4 +1,5 @@
 # Stage 1 alone.
+adaptation: unpaired
 unpaired:
   keep_last: true
   checkpoints: 1

@@ -1,4 +1,5 @@
 # Stage 2 alone.
+adaptation: unpaired
 unpaired:
   keep_last: true
   checkpoints: 1

@@ -79,8 +79,8 @@ def enhancer(
         device: auto, cpu, cuda or cuda:N. Under torchrun, each rank takes its own GPU.
     """
     from degman_core.training import ranks
+    from degman_core.training.enhancer.recipe import EnhancerRecipe
     from degman_core.training.enhancer.trainer import EnhancerTrainer
-    from degman_core.training.enhancer_recipe import EnhancerRecipe
 
     if start and not degraded:
         raise DegmanError("--start needs --degraded: pre-training always begins anew")
@@ -93,5 +93,6 @@ def enhancer(
             return
     replace_keeping(out, weights.save)
     print(weights.about["outcome"])
-    print(f"With enhance=auto it repairs: {', '.join(weights.about['regimes']) or 'nothing'}.")
+    regimes = sorted({*weights.about["regimes"], *weights.about.get("adapted_to", ())})
+    print(f"With enhance=auto it repairs: {', '.join(regimes) or 'nothing'}.")
     print(f"Wrote {out}. Use it with --enhancer {out}; {work} can be deleted.")

@@ -8,28 +8,49 @@ from degman_core.frames.frame import Image
 from degman_core.models.weights import WeightFile
 from degman_core.perception.levels import Reading
 
-# Real frames that keep more than this had nothing to win back, and repair only disturbed them.
-_MOST_RETENTION = 0.85
+# The mean grey level below which both kinds of repair lost detections in real low light.
+DARK = 65
+# What real weather is named.
+_WEATHER = {"fog", "precipitation", "blur", "glare", "blocked"}
+# The enhancer only disturbs frames that keep more than this, and in weather it beats equalising
+# only once most is lost.
+_MOST_RETENTION, _MOST_RETENTION_IN_WEATHER = 0.9, 0.5
 
 
 class Repair(NamedTuple):
     # `equalise`, ahead of any detector.
-    picture: bool
+    picture: bool = False
     # The enhancer, inside the detector that it was trained for.
-    features: bool
+    features: bool = False
 
 
 def equalise(bgr: Image) -> Image:
-    lab = cv2.cvtColor(bgr, cv2.COLOR_BGR2Lab)
-    lab[..., 0] = cv2.createCLAHE(2.0, (8, 8)).apply(lab[..., 0])
-    return cv2.cvtColor(lab, cv2.COLOR_Lab2BGR)
+    """CLAHE on luma, which does as well as on Lab's lightness in a third of the time."""
+    converted = cv2.cvtColor(bgr, cv2.COLOR_BGR2YCrCb)
+    luma = cv2.createCLAHE(3.0, (8, 8)).apply(cv2.extractChannel(converted, 0))
+    return cv2.cvtColor(cv2.insertChannel(luma, converted, 0), cv2.COLOR_YCrCb2BGR)
+
+
+def adapted_repair(enhancer: WeightFile) -> Repair:
+    """How the enhancer met the real frames that it was adapted to."""
+    return Repair(enhancer.about.get("equalised", False), True)
 
 
 def repair_for(mode: str, enhancer: WeightFile | None, reading: Reading, unusual: bool) -> Repair:
-    """`unusual` is by the monitor's own threshold: a camera calibrated for night is still dark."""
-    if mode != "auto":
-        return Repair(mode == "on" and not enhancer, mode == "on" and bool(enhancer))
-    harmed = unusual and reading.retention < _MOST_RETENTION and not reading.blank
-    if harmed and reading.likeliest == "fog":
-        return Repair(True, False)
-    return Repair(False, bool(harmed and enhancer and reading.likeliest in enhancer.about["regimes"]))
+    """`unusual` is by the monitor's own threshold: a camera calibrated for haze is still hazy."""
+    if mode == "off" or (mode == "auto" and (reading.blank or not unusual)):
+        return Repair()
+    regime, dark = reading.likeliest, reading.brightness < DARK
+    if enhancer and regime in enhancer.about.get("adapted_to", ()):
+        repair = adapted_repair(enhancer)
+        # One that was adapted behind `equalise` has met no dark frames.
+        if mode == "on" or not (dark and repair.picture):
+            return repair
+    if mode == "on":
+        return Repair(enhancer is None, enhancer is not None)
+    if dark:
+        return Repair()
+    most = _MOST_RETENTION_IN_WEATHER if regime in _WEATHER else _MOST_RETENTION
+    if enhancer and regime in enhancer.about["regimes"] and reading.retention < most:
+        return Repair(features=True)
+    return Repair(picture=regime in _WEATHER)

@@ -1,6 +1,7 @@
 """A folder of training images, decoded once."""
 
 import logging
+import math
 from itertools import compress
 from pathlib import Path
 
@@ -69,6 +70,9 @@ class ImagePool:
 
     def draw(self, rng: Generator) -> Image:
         return self[int(rng.integers(len(self)))]
+
+    def sample(self, most: int) -> "ImagePool":
+        return ImagePool(self.paths[:: math.ceil(len(self) / most)])
 
     def split(self) -> tuple["ImagePool", "ImagePool"]:
         """Most of the images, and a held-out few: one in 12, or more of a small folder."""

@@ -1,6 +1,5 @@
 """Deciding without labels whether, and where, an enhancer helps."""
 
-import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from tqdm import tqdm
 
 from degman_core.degradations.catalogue import MAX_SEVERITY, OPERATORS, REGIMES
 from degman_core.frames.letterbox import Letterbox
+from degman_core.perception.repair import Repair, equalise
 from degman_core.results import Detections, overlaps
 from degman_core.runtime.spec import Engine
 from degman_core.survival import DETECTED, SAME_BOX
@@ -24,7 +24,6 @@ _LEAST_SEVERITY = 2.0
 _MOST_PENALTY = 1.0
 # A deeper cut ranks repaired boxes below worse ones from other frames.
 _PRECISION_TRADED = 0.01
-_MOST_REAL = 200
 _LEAST_RANKED = 0.02
 
 
@@ -112,22 +111,25 @@ def _objects_found(found: Detections, witness: Detections) -> float:
     return float((np.arange(1, len(ranks) + 1) / ranks).sum())
 
 
-def real_trials(engine: Engine, pool: LabelledPool) -> list[Trial]:
+def real_trials(engine: Engine, pool: LabelledPool, repair: Repair) -> list[Trial]:
     """Real degraded images have no clean self, so the detector's closer look stands in for it."""
     trials = []
-    for index in range(0, len(pool), math.ceil(len(pool) / _MOST_REAL)):
+    for index in range(len(pool)):
         image, labels = pool[index]
         view = Letterbox.fit(image.shape[1::-1], engine.spec.size).resize(np.array(image))
         scores = labels[:, 4:]
         witness = Detections(
             labels[:, :4] * np.tile(view.shape[1::-1], 2), scores.max(1), scores.argmax(1)
         )
-        found = (detect_view(engine, view, repair, _LEAST_RANKED) for repair in (False, True))
+        found = (
+            detect_view(engine, equalise(view) if picture else view, features, _LEAST_RANKED)
+            for picture, features in (Repair(), repair)
+        )
         trials.append(Trial(index, "", witness.select(witness.confidence >= DETECTED), *found))
     return trials
 
 
 def real_gain(before: Sequence[Trial], after: Sequence[Trial]) -> NDArray[Any]:
-    """For each image, how many more of the witness's objects the second enhancer finds."""
+    """For each image, how many more of the witness's objects the second repair finds."""
     old, new = ([_objects_found(t.repaired, t.clean) for t in side] for side in (before, after))
     return np.subtract(new, old)

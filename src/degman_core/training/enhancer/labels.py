@@ -35,10 +35,10 @@ class LabelledPool:
         detector: Any,
         sizes: list[int],
         folder: Path,
-        repair: Callable[[Image], Image] = np.array,
+        repair: Callable[[Image], Image] = np.asarray,
     ) -> None:
-        """Labels are kept in `folder`. The detector sees each image after `repair`."""
-        self.images = images
+        """Labels are kept in `folder`. Each image is labelled, and drawn, after `repair`."""
+        self.images, self._repair = images, repair
         self._paths = [folder / path.name for path in images.paths]
         own = range(ranks.rank(), len(images), ranks.count())
         for index in tqdm(own, "Labelling", leave=False, disable=None):
@@ -61,7 +61,10 @@ class LabelledPool:
 
     def draw(self, rng: np.random.Generator, favoured: bool = False) -> tuple[Image, Array]:
         """Any image or, if `favoured`, one that shows a vehicle."""
-        return self[int(rng.choice(self._favoured if favoured and self._favoured else len(self)))]
+        image, labels = self[
+            int(rng.choice(self._favoured if favoured and self._favoured else len(self)))
+        ]
+        return self._repair(image), labels
 
 
 @torch.no_grad()

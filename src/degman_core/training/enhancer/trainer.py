@@ -2,10 +2,8 @@
 
 import copy
 import logging
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
@@ -24,8 +22,9 @@ from degman_core.models.generator import Generator
 from degman_core.models.tapping import Taps
 from degman_core.models.tensors import dump_tensors
 from degman_core.models.weights import SHIPPED_ENHANCER, WeightFile
+from degman_core.perception.levels import Reading
 from degman_core.perception.pipeline import Pipeline
-from degman_core.perception.repair import equalise
+from degman_core.perception.repair import DARK, Repair, adapted_repair, equalise
 from degman_core.runtime.spec import ModelFiles
 from degman_core.storage import digest
 from degman_core.training import ranks
@@ -52,9 +51,9 @@ _TAP_OFFSETS = (0, 1, 2, 4)
 # The enhancer was fitted to the layers behind it too, so the probe reaches past the stem.
 _PROBE_DEPTH = 5
 _CLEAR_LOOKS = (1, 1.25)
-_NAMED_IMAGES = 100
+_NAMED_IMAGES, _REPLAYED_IMAGES = 100, 200
 # A regime is what the user is adapting to if the monitor names it on this share of the images.
-_MAIN_REGIME_SHARE = 0.1
+_MAIN_REGIME_SHARE = 0.05
 
 
 def _helped(trials: list[Trial]) -> list[str]:
@@ -63,6 +62,13 @@ def _helped(trials: list[Trial]) -> list[str]:
         "Gain a frame: %s", ", ".join(f"{name} {gain.mean():+.2f}" for name, gain in gains.items())
     )
     return [regime for regime, gain in gains.items() if clearly_positive(gain, 1)]
+
+
+def _main_regimes(readings: list[Reading]) -> list[str]:
+    named = Counter(reading.likeliest for reading in readings)
+    return sorted(
+        name for name, count in named.items() if count >= _MAIN_REGIME_SHARE * len(readings)
+    )
 
 
 class EnhancerTrainer:
@@ -76,22 +82,25 @@ class EnhancerTrainer:
         self.spec = graph.spec.model_copy(update={"enhancer": True})
         self.detector = graph.detector.to(device, memory_format=torch.channels_last)
 
-    @cached_property
-    def _labelled(self) -> LabelledPool:
-        return self.label(self.clear, _CLEAR_LOOKS, np.array)
-
     def label(
-        self, pool: ImagePool, looks: Sequence[float], repair: Callable[[Image], Image]
+        self, pool: ImagePool, looks: Sequence[float], repair: Callable[[Image], Image] = np.asarray
     ) -> LabelledPool:
         sizes = [round(self.spec.size * look) for look in looks]
-        folder = self.work / f"labels-{digest(self.detector_path.read_bytes(), str(sizes))}"
+        folder = (
+            self.work
+            / f"labels-{digest(self.detector_path.read_bytes(), str(sizes), repair.__name__)}"
+        )
         return LabelledPool(pool, self.detector, sizes, folder, repair)
 
     def _rng(self, index: int) -> np.random.Generator:
         return np.random.default_rng([self.recipe.seed, index])
 
     def pretrain(self) -> WeightFile:
-        recipe, seed, pool = self.recipe.paired, self.recipe.seed, self._labelled
+        recipe, seed, pool = (
+            self.recipe.paired,
+            self.recipe.seed,
+            self.label(self.clear, _CLEAR_LOOKS),
+        )
 
         def batches(index: int) -> paired.Batch:
             return paired.make_batch(pool, recipe, self.spec.size, recipe.batch, self._rng(index))
@@ -117,22 +126,42 @@ class EnhancerTrainer:
                 "adapting needs a YOLO detector of upright boxes; without --degraded, any detector "
                 "gets a pre-trained enhancer"
             )
-        pools = ImagePool.prepare(degraded_folder, self.work).split()
-        degraded, held_out = (self.label(pool, self_training.LOOKS, equalise) for pool in pools)
+        images = ImagePool.prepare(degraded_folder, self.work)
         start = self._starting_point(start_path)
         initial = Enhancer.from_weights(start, self.detector).to(self.device)
         initial.logit_penalty.zero_()
-        inputs = digest(self.inputs, start.identity, degraded.images.identity)
-        if self.recipe.adaptation == "unpaired":
-            candidates = self._unpaired(initial, degraded.images, inputs)
-        else:
-            candidates = [("self-training", self._self_trained(initial, degraded, inputs))]
-        return ranks.broadcast_from_rank0(
-            lambda: self._best(start, initial, candidates, held_out, degraded.images)
+        monitor = Pipeline.load(None, device=str(self.device))
+        sample = images.sample(_NAMED_IMAGES)
+        readings = [monitor.read(np.array(sample[index])) for index in range(len(sample))]
+        lit = bool(np.median([reading.brightness for reading in readings]) >= DARK)
+        degraded, held_out = (
+            self.label(pool, self_training.LOOKS, equalise if lit else np.asarray)
+            for pool in images.split()
         )
+        inputs = digest(self.inputs, start.identity, images.identity)
+        if self.recipe.adaptation == "unpaired":
+            repair, candidates = (
+                Repair(features=True),
+                self._unpaired(initial, degraded.images, inputs),
+            )
+        else:
+            repair = Repair(lit, True)
+            candidates = [("self-training", self._self_trained(initial, degraded, inputs))]
+
+        def decide() -> WeightFile:
+            # Adapting must beat whatever these frames would get without it.
+            rivals = [adapted_repair(start), Repair(picture=lit)]
+            before = [real_trials(self.engine(initial), held_out, rival) for rival in rivals]
+            strongest = before[int(real_gain(*before).mean() > 0)]
+            return self._best(
+                start, strongest, candidates, held_out, repair, _main_regimes(readings)
+            )
+
+        return ranks.broadcast_from_rank0(decide)
 
     def _self_trained(self, initial: Enhancer, degraded: LabelledPool, inputs: str) -> Enhancer:
-        recipe, clear, enhancer = self.recipe, self._labelled, copy.deepcopy(initial)
+        recipe, enhancer = self.recipe, copy.deepcopy(initial)
+        clear = self.label(self.clear.sample(_REPLAYED_IMAGES), _CLEAR_LOOKS)
         key = digest(inputs, recipe.model_dump_json(include={"paired", "self_training"}))
         paired.train(
             "Self-training",
@@ -150,13 +179,15 @@ class EnhancerTrainer:
     def _best(
         self,
         start: WeightFile,
-        initial: Enhancer,
+        before: list[Trial],
         candidates: list[tuple[str, Enhancer]],
         held_out: LabelledPool,
-        degraded: ImagePool,
+        repair: Repair,
+        regimes: list[str],
     ) -> WeightFile:
-        before = real_trials(self.engine(initial), held_out)
-        trials = [real_trials(self.engine(enhancer), held_out) for _, enhancer in candidates]
+        trials = [
+            real_trials(self.engine(enhancer), held_out, repair) for _, enhancer in candidates
+        ]
         gains = [real_gain(before, after) for after in trials]
         for (name, _), gain in zip(candidates, gains, strict=True):
             logger.info("%s: %+.2f objects a held-out frame", name, gain.mean())
@@ -173,7 +204,9 @@ class EnhancerTrainer:
             f"{'Kept, unchecked' if forced else 'Adapted'}: {name} finds "
             f"{gains[winner].mean():+.2f} objects a held-out frame."
         )
-        return self._weights(best, sorted(helped), outcome, self._main_regimes(degraded))
+        return self._weights(
+            best, sorted(helped), outcome, adapted_to=regimes, equalised=repair.picture
+        )
 
     def _starting_point(self, path: Path | None) -> WeightFile:
         start = WeightFile.load(path or SHIPPED_ENHANCER, "enhancer")
@@ -220,14 +253,6 @@ class EnhancerTrainer:
             raise DegmanError("restoration_steps and modulation_steps are both 0")
         return candidates
 
-    def _main_regimes(self, images: ImagePool) -> list[str]:
-        monitor = Pipeline.load(None, device=str(self.device))
-        picks = range(0, len(images), math.ceil(len(images) / _NAMED_IMAGES))
-        named = Counter(monitor.read(np.array(images[index])).likeliest for index in picks)
-        return [
-            regime for regime, count in named.items() if count >= _MAIN_REGIME_SHARE * named.total()
-        ]
-
     def engine(self, enhancer: Enhancer) -> TorchEngine:
         return TorchEngine(
             Graph(self.spec, self.detector, None, copy.deepcopy(enhancer)), str(self.device)
@@ -240,12 +265,12 @@ class EnhancerTrainer:
         )
 
     def _weights(
-        self, enhancer: Enhancer, regimes: list[str], outcome: str, adapted_to: Sequence[str] = ()
+        self, enhancer: Enhancer, regimes: list[str], outcome: str, **adaptation: Any
     ) -> WeightFile:
         about: dict[str, Any] = {
             "architecture": enhancer.architecture.model_dump(),
-            "regimes": sorted({*regimes, *adapted_to}),
-            "adapted_to": sorted(adapted_to),
+            "regimes": regimes,
+            **adaptation,
             "outcome": outcome,
             "detector": self.detector_path.name,
             "probe_depth": _PROBE_DEPTH,
