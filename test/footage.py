@@ -100,6 +100,10 @@ BROKEN = {
     ),
     "stuck buffers and black": (_stuck_buffers, {"frozen", "blank"}),
     "two of five black": (lambda fresh, _, i: fresh * (i % 5 > 1), {"blank"}),
+    "frozen with changing gain": (
+        lambda _, stuck, i: noisy(cv2.convertScaleAbs(stuck, alpha=1 + 0.05 * np.sin(i)), 1, i),
+        {"frozen"},
+    ),
     "sheared": (_sheared, {"corrupt"}),
     "repeated row": (_filled(0.5, 1), {"corrupt"}),
     "grey slice": (_filled(0.45, 0.65, 128), {"corrupt"}),

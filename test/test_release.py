@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from importlib import metadata
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from catkin_pkg.package import parse_package
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from degman_core.cli import main
 from degman_core.messages import builders
 
 ROOT = Path(__file__).parents[1]
@@ -22,17 +24,17 @@ SOURCE = ROOT / "src"
 # A module may import from its own layer and from later ones.
 LAYERS = [
     "degman_ros __main__ cli",
-    "bench scan evaluation",
-    "training report",
+    "benchmark scan evaluation",
+    "training report messages",
     "__init__",
-    "watch",
-    "pipeline gate calibration blindness stream",
-    "parts",
-    "engines",
+    "watch vehicle",
+    "camera",
+    "perception",
+    "runtime export",
     "models",
     "degradations assets",
     "frames",
-    "config survival results storage machine offline errors",
+    "config survival results storage machine manifold offline errors signals",
 ]
 ONLY_IN = {"eval": "evaluation", "tensorrt": "tensorrt_", "ray": "workers"}
 
@@ -94,7 +96,13 @@ def test_package_xml_is_valid_and_names_every_ros_package_in_use():
         used |= {*map("".join, re.findall(r'(\w+)/msg/|package="(\w+)"', path.read_text()))}
     used -= sys.stdlib_module_names
     from_pip = {"degman_core", "degman_ros", "pydantic"}
-    assert used - from_pip <= {dependency.name for dependency in package.exec_depends}
+    optional = {
+        "autoware_perception_msgs",
+        "tier4_perception_msgs",
+        "ffmpeg_image_transport_msgs",
+        "foxglove_msgs",
+    }
+    assert used - from_pip - optional <= {dependency.name for dependency in package.exec_depends}
 
 
 @pytest.fixture(scope="module")
@@ -109,13 +117,19 @@ def repository(tmp_path_factory):
     return folder
 
 
-def test_an_install_from_git_runs_the_demo_outside_the_checkout(repository, yolo11n, tmp_path):
-    pip = [sys.executable, "-m", "pip", "--quiet"]
-    subprocess.run(
-        [*pip, "wheel", "--no-deps", f"git+file://{repository}"], cwd=tmp_path, check=True
-    )
-    (wheel,) = tmp_path.glob("*.whl")
-    subprocess.run([*pip, "install", "--no-deps", "--target", tmp_path / "site", wheel], check=True)
+def pip(*arguments, python=sys.executable):
+    subprocess.run([python, "-m", "pip", "--quiet", *arguments], check=True)
+
+
+@pytest.fixture(scope="module")
+def wheel(repository, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    pip("wheel", "--no-deps", "--wheel-dir", folder, f"git+file://{repository}")
+    return next(folder.glob("*.whl"))
+
+
+def test_an_install_from_git_runs_the_demo_outside_the_checkout(wheel, yolo11n, tmp_path):
+    pip("install", "--no-deps", "--target", tmp_path / "site", wheel)
     shutil.copyfile(yolo11n, tmp_path / "yolo11n.pt")
     code = (
         "import sys; sys.modules |= dict.fromkeys(['ray', 'sklearn', 'onnxruntime', 'rclpy']);"
@@ -127,7 +141,83 @@ def test_an_install_from_git_runs_the_demo_outside_the_checkout(repository, yolo
     lines = (tmp_path / "degman-demo/frames.jsonl").read_text().splitlines()
     frames = [*map(json.loads, lines)]
     causes = [frames[index]["cause"] for index in (30, 65, 100, 135)]
-    assert causes == ["fog", "blur", "noise", "blocked"]
+    assert causes[:3] == ["fog", "blur", "noise"]
+    assert frames[135]["fault"] == "soiled"
     assert all(frames[index]["safe"] for index in (15, 50, 85, 120, 165))
     assert "bus" in {box["name"] for box in frames[0]["detections"]}
     assert (tmp_path / "degman-demo/report.html").read_text().count('id="episode-') == 4
+
+
+@pytest.fixture(scope="module")
+def small(wheel, tmp_path_factory):
+    """The Python of a fresh virtualenv, set up as docs/engines.md says."""
+    folder = tmp_path_factory.mktemp("small")
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    python = folder / "bin/python"
+    pip("install", "--no-compile", "-r", ROOT / "requirements-runtime.txt", python=python)
+    pip("install", "--no-deps", wheel, python=python)
+    yield python
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="module")
+def bundle(detector, tmp_path_factory):
+    out = tmp_path_factory.mktemp("bundle")
+    assert main(["build", "--no-engine", "--detector", str(detector), "--out", str(out)]) == 0
+    return out
+
+
+def test_the_small_install_builds_and_runs_a_bundle(
+    small, bundle, loaded, kitti_folder, kitti, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("DEGMAN_CACHE", str(tmp_path / "empty"))
+    options = ["--detector", bundle, "--precision", "fp32", "--out", tmp_path, "--video", "--bag"]
+    subprocess.run([small.with_name("degman"), "run", kitti_folder, *options], check=True)
+    frames = [*map(json.loads, (tmp_path / "frames.jsonl").read_text().splitlines())]
+    expected = loaded(kitti[0])
+    assert len(frames) == len(kitti)
+    assert frames[0]["s_deg"] == pytest.approx(expected.s_deg, abs=1e-3)
+    assert len(frames[0]["detections"]) == len(expected.detections) > 0
+    files = [path for path in small.parents[1].rglob("*") if not path.is_symlink()]
+    assert not {"torch", "ultralytics"} & {
+        path.name for path in files if path.parent.name == "site-packages"
+    }
+    assert sum(path.stat().st_size for path in files) < 600e6
+
+
+@pytest.mark.parametrize(
+    ("arguments", "remedy"),
+    [
+        (["run", "{footage}"], "degman build"),
+        (["run", "{footage}", "--detector", "{detector}"], "degman build"),
+        (["run", "{footage}", "--detector", "none"], "degman build"),
+        (["train", "monitor", "{footage}"], "full install"),
+    ],
+)
+def test_the_small_install_says_what_it_lacks(
+    small, arguments, remedy, detector, kitti_folder, tmp_path
+):
+    words = [word.format(footage=kitti_folder, detector=detector) for word in arguments]
+    ran = subprocess.run(
+        [small.with_name("degman"), *words], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (ran.returncode, len(ran.stderr.splitlines())) == (1, 1), ran.stderr
+    assert remedy in ran.stderr
+
+
+def test_the_node_runs_in_the_small_install(small, bundle, kitti, tmp_path, monkeypatch):
+    from ros.rig import Rig, wait_for
+
+    # As a sourced ROS 2 would, this adds its packages and no others.
+    site, ros = Path(sysconfig.get_path("purelib")), tmp_path / "ros"
+    ros.mkdir()
+    for path in site.iterdir():
+        if re.fullmatch(r"(rosidl|rcl|rmw|rpy|ament)\w*|\w+_(msgs|srvs|interfaces)", path.name):
+            (ros / path.name).symlink_to(path)
+    monkeypatch.setenv("PYTHONPATH", str(ros))
+    with Rig(tmp_path, {"detector": bundle}, [small.with_name("degman_monitor")]) as rig:
+        rig.camera(kitti)
+        heard = rig.heard["degman/camera/detections"]
+        wait_for(lambda: heard or rig.process.poll() is not None, 120, "detections")
+        assert heard[0][1].detections
+        assert "torch" not in Path(f"/proc/{rig.process.pid}/maps").read_text()

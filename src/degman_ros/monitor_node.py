@@ -33,13 +33,13 @@ _SHUT_DOWN = "the node is shut down"
 class MonitorNode(LifecycleNode):
     def __init__(self) -> None:
         # rclpy lets any parameter through, so that a misspelt one can be refused by name here.
-        super().__init__(
-            "degman",
-            allow_undeclared_parameters=True,
-            automatically_declare_parameters_from_overrides=True,
-        )
-        self.vehicle = Vehicle.parse(self._values())
-        self._declare()
+        super().__init__("degman", allow_undeclared_parameters=True)
+        # rclpy reads `[]` as no value, and fails if it declares the given parameters itself.
+        given = {
+            n: "" if p.value is None else p.value for n, p in self._parameter_overrides.items()
+        }
+        self.vehicle = Vehicle.parse(given)
+        self._declare(given)
         self.add_on_set_parameters_callback(self._on_set_parameters)
         for service in self.services:
             if service.srv_type is ChangeState:
@@ -153,15 +153,15 @@ class MonitorNode(LifecycleNode):
             name: parameter.value for name, parameter in self.get_parameters_by_prefix("").items()
         }
 
-    def _declare(self) -> None:
-        for name, (value, description) in self.vehicle.described().items():
+    def _declare(self, given: dict[str, Any]) -> None:
+        described = self.vehicle.described()
+        for name in sorted((described | given).keys() - self._values().keys()):
+            default, description = described.get(name, (None, ""))
             # Dynamic typing lets `timeout: 1` stand for 1.0. Vehicle.parse checks the types.
-            descriptor = ParameterDescriptor(description=description, dynamic_typing=True)
-            descriptor.read_only = name in _READ_ONLY
-            if self.has_parameter(name):
-                self.set_descriptor(name, descriptor)
-            else:
-                self.declare_parameter(name, value, descriptor)
+            descriptor = ParameterDescriptor(
+                description=description, dynamic_typing=True, read_only=name in _READ_ONLY
+            )
+            self.declare_parameter(name, given.get(name, default), descriptor, ignore_override=True)
 
     def _on_set_parameters(self, changes: list[Any]) -> Any:
         earlier, changed = self._values(), {change.name: change.value for change in changes}

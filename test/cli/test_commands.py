@@ -272,6 +272,17 @@ def test_errors_are_one_line_and_a_failing_status(tmp_path, capsys):
     assert "depth image" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("option", "said"), [("--rotate=45", "0, 90, 180 or 270"), ("--window=2", "larger than window")]
+)
+def test_a_wrong_setting_is_named_plainly(option, said, capsys):
+    with pytest.raises(SystemExit):
+        degman("run", "a.mp4", option)
+    error = capsys.readouterr().err
+    assert said in error
+    assert "pydantic" not in error
+
+
 def test_without_a_download_only_the_demo_goes_on(tmp_path, monkeypatch):
     with socket.socket() as closed:
         # A proxy on loopback that refuses every connection stands for having no network.

@@ -196,7 +196,7 @@ def test_each_camera_gets_its_own_settings_from_the_nodes_config(
 """)
     options = ("--config", tmp_path / "node.yaml", "--precision", "fp32", "--timeout", 0.5)
     assert scan(tmp_path / "in", tmp_path / "out", *options) == 0
-    assert "1 cameras are not in" in capsys.readouterr().out
+    assert "its common settings:\n  a.mcap /other\n" in capsys.readouterr().out
     table = frames(tmp_path / "out").partition_by("camera", as_dict=True)
     front, rear, other, folder = (table[(t,)] for t in ("/cam0/image", "/cam1/image", "/other", ""))
     assert front["threshold"][0] != other["threshold"][0] == rear["threshold"][0]

@@ -5,18 +5,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from degman_core import Detections, Gate, Result, State
+from degman_core import Detections, Gate, Level, Result
 from degman_core.config import GateSettings
 
 # Calm, nominal but above the release threshold, degraded, unsafe, and NaN.
 FRAMES = {
     letter: Result(Detections.empty(), s_deg, 1.0, level, "fog", 0.5, False, False, np.zeros(2))
     for letter, s_deg, level in (
-        (".", 0.1, State.NOMINAL),
-        ("~", 0.95, State.NOMINAL),
-        ("d", 1.5, State.DEGRADED),
-        ("u", 1.5, State.UNSAFE),
-        ("n", math.nan, State.NOMINAL),
+        (".", 0.1, Level.NOMINAL),
+        ("~", 0.95, Level.NOMINAL),
+        ("d", 1.5, Level.DEGRADED),
+        ("u", 1.5, Level.UNSAFE),
+        ("n", math.nan, Level.NOMINAL),
     )
 }
 OPEN = "." * 11
@@ -42,7 +42,7 @@ def states(script, **settings):
 
 @pytest.mark.parametrize("start", [0, 1317042272.345809])
 def test_it_starts_stale_and_opens_after_a_second(start):
-    assert Gate().verdict(start) == ("stale", False, "no frame yet")
+    assert Gate().verdict(start) == ("stale", False, "no frame yet", "starting")
     assert [verdict.state for verdict in play(OPEN, start)] == ["stale"] * 10 + ["nominal"]
 
 
@@ -50,6 +50,9 @@ def test_it_starts_stale_and_opens_after_a_second(start):
     ("script", "expected"),
     [
         ("d....u....x....n", "n" * 16),
+        ("uu...uu...", "nnnnnnuuuu"),
+        ("u....u....u....u.", "n" * 15 + "uu"),
+        ("rrurrurru", "nnnnnnnnu"),
         ("ddd", "nnd"),
         ("uuu", "nnu"),
         ("xxx", "nnu"),
@@ -69,22 +72,26 @@ def test_timelines(script, expected):
     assert states(script) == expected
 
 
-def test_causes():
-    causes = [
-        play(OPEN + script)[-1].cause for script in ("ddd", "xxxxxx", "rrrrrr", "      ", "nnn")
-    ]
-    assert causes == [
-        "fog",
-        "broken",
-        "the camera repeats its frames",
-        "no frame for over 0.5 s",
-        "S_deg is not a number",
-    ]
+@pytest.mark.parametrize(
+    ("script", "fault", "cause"),
+    [
+        ("ddd", "degraded", "fog"),
+        ("xxxxxx", "unusable", "broken"),
+        ("rrrrrr", "frozen", "the camera repeats its frames"),
+        ("      ", "no_frames", "no frame for over 0.5 s"),
+        ("      ...", "no_frames", "recovering: no frame for over 0.5 s"),
+        ("      " + "~" * 30, "unsettled", "S_deg has not settled below the threshold"),
+        ("nnn", "inference", "S_deg is not a number"),
+    ],
+)
+def test_causes(script, fault, cause):
+    verdict = play(OPEN + script)[-1]
+    assert (verdict.safe, verdict.fault, verdict.cause) == (False, fault, cause)
 
 
 def test_options():
     assert states("r" * 9, allow_repeats=True) == "n" * 9
-    assert play(OPEN + "ddd", allow_degraded=True)[-1] == ("degraded", True, "fog")
+    assert play(OPEN + "ddd", allow_degraded=True)[-1] == ("degraded", True, "fog", "degraded")
     assert not play(OPEN + "uuuddddd", allow_degraded=True)[-1].safe
 
 
@@ -117,3 +124,25 @@ def test_safe_always_has_its_evidence(pieces, allow_degraded):
 @given(runs)
 def test_it_always_recovers(pieces):
     assert play("".join(letter * count for letter, count in pieces) + OPEN)[-1].safe
+
+
+@given(runs, st.booleans())
+def test_a_verdict_names_a_fault_unless_it_is_nominal(pieces, allow_degraded):
+    script = "".join(letter * count for letter, count in pieces)
+    for state, safe, cause, fault in play(script, allow_degraded=allow_degraded):
+        assert (state == "nominal") == (fault == "none") == (cause == "")
+        assert safe == (state == "nominal" or (allow_degraded and state == "degraded"))
+
+
+@given(st.text("..uxnr ", min_size=1, max_size=5).filter(lambda cycle: {*cycle} & {*"uxn"}))
+def test_a_fault_that_keeps_coming_closes_it_for_good(cycle):
+    assert not any(verdict.safe for verdict in play(OPEN + cycle * 30)[len(OPEN) + 20 :])
+
+
+@given(runs, st.data())
+def test_a_worse_frame_never_opens_it_sooner(pieces, data):
+    script = OPEN + "".join(letter * count for letter, count in pieces) + "." * 5
+    place = data.draw(st.sampled_from([i for i, letter in enumerate(script) if letter == "."]))
+    worse = script[:place] + "u" + script[place + 1 :]
+    for before, after in zip(play(script)[: place + 11], play(worse), strict=False):
+        assert before.safe or not after.safe

@@ -359,6 +359,15 @@ def test_a_node_that_cannot_work_exits_and_says_why(start, parameters, message):
         assert not any(said.data for said in rig.since("degman/safe", 0))
 
 
+def test_a_config_as_an_editor_saves_it_with_an_empty_list_and_a_bare_off(start, tmp_path):
+    lines = ["/**/degman:", "  ros__parameters:", "    classes: []", "    camera: {enhance: off}"]
+    (config := tmp_path / "own.yaml").write_text("\r\n".join(lines), "utf-8-sig")
+    with start(config=config, detector="none") as rig:
+        rig.wait_active()
+        assert rig.set("timeout", 1).successful
+        assert "read-only" in rig.set("autoware", True).reason
+
+
 def test_autoware_without_its_package_is_said_at_start_up(start):
     hidden = "import sys; sys.modules['tier4_perception_msgs'] = None"
     code = f"{hidden}; from degman_ros.monitor_node import main; main()"

@@ -5,6 +5,7 @@ A video codec does copy still parts, also if its frames are sent on raw, so ther
 
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,8 +13,8 @@ from degman_core.camera.tiles import TILES, share, texture, tile_means
 
 # In grey levels. Black bars and a blown-out sky have less, and no noise either.
 _DETAIL = 0.1
-# Shares of the tiles. A logo or a clock covers less than either.
-_STUCK, _COPIED = 0.3, 0.06
+# A share of the tiles. A logo or a caption covers less.
+_STUCK = 0.3
 # In seconds. A codec sends a still scene anew with each key frame.
 _SHORTEST_FREEZE, _LONGEST_KEY_INTERVAL = 0.25, 30.0
 
@@ -21,9 +22,8 @@ _SHORTEST_FREEZE, _LONGEST_KEY_INTERVAL = 0.25, 30.0
 class NoiseCheck:
     def __init__(self) -> None:
         self._last: NDArray[Any] | None = None
-        # For each tile: when it last changed, and when it last did so after it had been the same.
-        self._changed, self._revived = np.full((2, *TILES), -np.inf)
-        self._same = np.zeros(TILES, bool)
+        # When each tile last changed, and whether it was the same in the last frame.
+        self._changed, self._same = np.full(TILES, -np.inf), np.zeros(TILES, bool)
         # When parts were last seen to be copied, and the time before.
         self._copied = (-np.inf, -np.inf)
 
@@ -42,14 +42,18 @@ class NoiseCheck:
         if not (same.any() or self._same.any()):
             return False
         detailed = texture(thumbnail) > _DETAIL
-        was_same, self._same = self._same, same & detailed
-        revived = was_same & ~same
-        self._revived[revived] = now
-        # A codec copies now these tiles and now those, and a freeze always the same.
-        shifting = revived.any() and share(now - self._revived < _LONGEST_KEY_INTERVAL) >= _COPIED
-        if shifting or (was_same.any() and share(same & detailed & ~was_same) >= _COPIED):
+        same &= detailed
+        flipped, self._same = self._same ^ same, same
+        if _is_a_codecs(flipped):
             self._copied = (self._copied[1], now)
-        since = self._changed[self._same & (now - self._changed >= _SHORTEST_FREEZE)]
+        since = self._changed[same & (now - self._changed >= _SHORTEST_FREEZE)]
         together = np.unique(since, return_counts=True)[1].max(initial=0)
         stuck = together >= _STUCK * same.size or together > 0.9 * detailed.sum()
         return stuck and not self.copies(now, predicted)
+
+
+def _is_a_codecs(flipped: NDArray[np.bool_]) -> bool:
+    """A codec copies now these tiles and now those. A freeze is large, and a clock a rectangle."""
+    patches = cv2.connectedComponents(flipped.view(np.uint8), connectivity=4)[0] - 1
+    ragged = len({row.tobytes() for row in flipped}) >= 4
+    return patches >= 3 or (ragged and _STUCK / 5 < share(flipped) < _STUCK)

@@ -5,6 +5,7 @@ It is judged half a second later, when it is clear that the picture has stayed w
 
 from collections import deque
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from degman_core.frames.frame import Motion
 
 # In seconds. Speeds are changes in grey levels per `_STEP`, measured over about that long.
 _STEP, _SHORTEST_STEP, _HINDSIGHT = 0.1, 0.075, 0.45
-_LOOK_BACK = 0.65
+_LOOK_BACK, _DRIVEN = 0.65, 0.75
 # In grey levels: a tile with less texture cannot show motion, and one with less speed has none.
 _TEXTURED, _MOVING = 0.5, 0.4
 # A codec's key frame stirs a frozen tile by up to this many.
@@ -27,7 +28,7 @@ _STOPPED = 0.35
 _STEADY, _STEADY_RISE = 0.55, 1.25
 # Shares of the tiles: that stop, and that moved if it was the camera and not a passer-by.
 _PART, _EGO_MOTION = 0.06, 0.45
-_MUCH, _NEARLY_ALL = 0.35, 0.8
+_MUCH, _NEARLY_ALL = 0.35, 0.85
 # A picture that is replaced by another still one is trusted after this many seconds.
 _PROBATION = 3.0
 # In m/s and rad/s. Between the two, odometry decides nothing.
@@ -101,6 +102,8 @@ class StopCheck:
         for onset in [s for s in [*steps][:-2] if self._judged < s.time <= now - _HINDSIGHT]:
             self._judged = onset.time
             self._freeze = self._freeze or self._freeze_at(onset, step, covered)
+        if self._freeze is None and drives(motion):
+            self._freeze = self._still_while_driving(step, covered)
         return self._freeze is not None
 
     def _history(self, step: _Step) -> list[NDArray[Any]]:
@@ -114,13 +117,21 @@ class StopCheck:
                     break
         return speeds
 
+    def _still_while_driving(self, step: _Step, covered: NDArray[Any]) -> _Freeze | None:
+        driving = takewhile(lambda s: drives(s.motion), reversed(self._steps))
+        if (earlier := next((s for s in driving if step.time - s.time >= _DRIVEN), None)) is None:
+            return None
+        detail = texture(step.thumbnail) * ~covered
+        moved, distinct = change(step.thumbnail, earlier.thumbnail), detail > 2 * _KEY_FRAME
+        still = distinct & (moved < np.maximum(_MOVING, 0.1 * detail))
+        # Distant hills and the bonnet stay where they are too.
+        if share(still) >= _MUCH or share(still[distinct]) >= _NEARLY_ALL:
+            return _Freeze(step, still, np.zeros_like(moved))
+        return None
+
     def _freeze_at(self, onset: _Step, step: _Step, covered: NDArray[Any]) -> _Freeze | None:
         moved, detail = change(step.thumbnail, onset.thumbnail), texture(step.thumbnail)
         textured = (detail > _TEXTURED) & ~covered
-        if drives(onset.motion) and drives(step.motion):
-            still = textured & (moved < np.maximum(_MOVING, 0.08 * detail))
-            if share(still) >= _MUCH or share(still[textured]) >= _NEARLY_ALL:
-                return _Freeze(step, still, np.zeros_like(moved))
         # Odometry may be a little behind the camera.
         if step.speed is None or any(
             _stands(s.motion) for s in self._steps if 0 <= s.time - onset.time <= _HINDSIGHT / 2

@@ -7,7 +7,8 @@ import re
 import sys
 from collections.abc import Sequence
 
-from cyclopts import App
+from cyclopts import App, CycloptsError, CycloptsPanel
+from pydantic import ValidationError
 
 from degman_core.errors import DegmanError
 from degman_core.signals import exit_on_signals
@@ -29,11 +30,21 @@ _COMMANDS = {
 }
 _NOT_IN_THE_SMALL_INSTALL = ("torch", "torchvision", "ultralytics", "polars", "PIL", "onnx")
 
+
+def _explain(error: CycloptsError) -> object:
+    """Without pydantic's types and links."""
+    if not isinstance(cause := error.__cause__, ValidationError):
+        return CycloptsPanel(error)
+    problems = ((*problem["loc"][:1], problem["msg"]) for problem in cause.errors())
+    return CycloptsPanel("\n".join(": ".join(map(str, problem)) for problem in problems))
+
+
 app = App(
     "degman",
     "Object detection that knows when its camera is degraded.",
     version=lambda: importlib.metadata.version("degman_ros"),
     result_action="return_value",
+    error_formatter=_explain,
 )
 for _name, (_place, _help) in _COMMANDS.items():
     app.command(f"{__name__}.{_place}", name=_name, help=_help)

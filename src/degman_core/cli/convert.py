@@ -1,6 +1,7 @@
 """degman convert"""
 
 import logging
+import re
 from contextlib import closing
 from pathlib import Path
 
@@ -33,6 +34,8 @@ def convert(
         jpeg: Write JPEG of quality 95 to /CAMERA/image_raw/compressed instead of raw pixels.
         degrade: A fault to inject, such as fog:4@2-5, freeze@6-7 or drop@9-10. Can be repeated.
     """
+    if not re.fullmatch(r"[A-Za-z_]\w*(/[A-Za-z_]\w*)*", camera, re.ASCII):
+        raise DegmanError(f"--camera '{camera}' is no ROS name: use letters, digits, _ and /")
     frames = with_schedule(open_source(source, reading), degrade or [])
     if out.exists():
         raise DegmanError(f"{out} exists already; choose another --out")

@@ -25,7 +25,7 @@ from degman_core.scan.recordings import PassedOver, Tree
 from degman_core.scan.rows import Outcome
 from degman_core.scan.setups import Setup, Setups, load_pipeline, unload
 from degman_core.scan.tables import PASSED_OVER, write_tables
-from degman_core.storage import set_aside
+from degman_core.storage import as_text, set_aside
 
 Count = Annotated[int, Parameter(validator=validators.Number(gte=1))]
 _SHOWN = 10
@@ -62,6 +62,8 @@ def scan(
     root, out = root.resolve(), out.resolve()
     if root.is_relative_to(out):
         raise DegmanError(f"--out must not be {root} or a folder above it")
+    if as_text(str(out)) != str(out):
+        raise DegmanError(f"Parquet cannot be written to {out}, whose name is not UTF-8")
     tree, job = Tree(root, out), Job(out, detect, Setups.of(Setup(pipeline, gate, reading), config))
     # Loaded here first, so that a wrong setting is one error and the workers find the engine built.
     loaded = {n: load_pipeline(s.pipeline, pipeline.threads) for n, s in job.setups.by_name.items()}
@@ -74,7 +76,7 @@ def scan(
         write_overview(out, root.name, found.cameras, passed_over)
         _show(found, len(tree.recordings), passed_over)
         if config and (unnamed := [row for row in found.cameras if row.frames and not row.config]):
-            say(f"{len(unnamed)} cameras are not in {config}, and got its common settings:")
+            say(f"Not in {config}, and so given its common settings:")
             _list([f"{row.input} {row.camera}" for row in unnamed])
         if export:
             counts = export_regimes(job, tree.recordings, export_frames)
@@ -101,9 +103,7 @@ def _show(found: Outcome, recordings: int, passed_over: list[PassedOver]) -> Non
                 f"Could not read all of {f'{camera.input} {camera.camera}'.strip()}: {camera.error}"
             )
     if passed_over:
-        say(
-            f"Passed over {sum(row.files for row in passed_over)} files, which {PASSED_OVER} lists:"
-        )
+        say(f"Passed over, and listed in {PASSED_OVER}:")
         _list([f"{row.path}: {row.reason}" for row in passed_over])
 
 

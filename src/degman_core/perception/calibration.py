@@ -24,14 +24,15 @@ class Condition(Settings, frozen=True):
     name: str
     frames: int = Field(ge=0)
     threshold: float = Field(gt=0, lt=2)
-    # What its footage was like: the range of mean grey levels, and the regimes that the
-    # uncalibrated monitor named. Version 1 has neither.
+    # What its footage was like: the range of mean grey levels, the least retention, and the
+    # regimes that the uncalibrated monitor named. Version 1 has none of them.
     brightness: tuple[float, float] = (0, 255)
+    least_retention: float = 0.0
     regimes: tuple[str, ...] | None = None
     # Frames that were not like the rest, by their place in the footage or their file's name.
     left_out: tuple[str, ...] = ()
     # The least severity from which each fault is still flagged, or None if it is not.
-    caught_from: dict[str, int | None] = {}
+    caught_from: dict[str, int | None] = Field({})
     prototype: tuple[float, ...]
 
     @field_validator("prototype")
@@ -50,6 +51,7 @@ class Condition(Settings, frozen=True):
 
     def resembles(self, reading: Reading, unusual: bool) -> bool:
         known = not unusual or self.regimes is None or reading.likeliest in self.regimes
+        known = known and (not unusual or reading.retention >= self.least_retention)
         return known and self.brightness[0] <= reading.brightness <= self.brightness[1]
 
 

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,8 +25,13 @@ _LEAST_DISTINCT_SHARE = 0.5
 _LEAST_THRESHOLD = 0.08
 # A tenth of the frames may be bad, and the monitor flags a few healthy ones besides.
 _MOST_BAD_SHARE = 0.2
-# A frame is not like the rest if its score is this many times that which 75% stay under.
-_FENCE, _BULK = 2.5, 0.75
+# A frame is not like the rest if its score is this many times that which 75% stay under. Healthy
+# scores have a long tail, so it must also be over this share of the monitor's own threshold.
+_FENCE, _BULK, _TAIL = 2.5, 0.75, 1.15
+# The monitor is sure of a frame that is beyond this S_deg and below this retention. A camera that
+# is only unusual is one or the other, and in these regimes it may be both.
+_FAR, _HARMED, _MOST_SURE_SHARE = 0.45, 0.92, 0.4
+_A_CAMERAS_OWN = ("dark", "colour")
 _PICTURES = 8
 _TRIED_FAULTS = ("fog", "lens_blur", "sensor_noise", "low_light", "overexposure", "dirt", "film")
 _WHY = {
@@ -112,10 +116,13 @@ def fit_condition(
             f"{rate:g}; give at least {needed}, and better {2 * needed + 2}"
         )
     unusual = np.array([default.ratio(reading) > 1 for reading in readings])
-    keep = _excusable(name, readings, unusual, settings)
+    keep = _excusable(name, readings, default, settings)
     _check_variety(name, readings, needed)
     embeddings = np.stack([reading.embedding for reading in readings])
-    keep &= ~(unusual & _outlying(embeddings, keep))
+    # The median is not drawn towards a few bad frames, as the mean would be.
+    distances = manifold.s_deg(embeddings, np.median(embeddings[keep], 0))
+    fence = max(_FENCE * np.quantile(distances[keep], _BULK), _TAIL * default.threshold)
+    keep &= ~(unusual & (distances > fence))
     if (~keep).mean() > _MOST_BAD_SHARE:
         raise DegmanError(
             f"{name}: {(~keep).sum()} of {len(keep)} frames are degraded and unlike the rest; use "
@@ -127,15 +134,17 @@ def fit_condition(
     scores = np.sort(np.concatenate([manifold.s_deg(fold, total - fold.sum(0)) for fold in folds]))
     rank = min(math.ceil((len(scores) + 1) * (1 - rate)), len(scores))
     # Mildly bad frames that nothing marks must not stretch the threshold either.
-    threshold = min(scores[rank - 1], _FENCE * np.quantile(scores, _BULK), 1.9)
+    threshold = min(scores[rank - 1], fence, 1.9)
     kept = [reading for reading, good in zip(readings, keep, strict=True) if good]
     low, high = np.quantile([reading.brightness for reading in kept], [0.01, 0.99])
+    least = float(np.quantile([reading.retention for reading in kept], 0.02))
     named = Counter(readings[index].likeliest for index in np.flatnonzero(keep & unusual))
     return Condition(
         name=name,
         frames=len(kept),
         threshold=round(max(float(threshold), _LEAST_THRESHOLD), 6),
         brightness=(round(max(0.75 * low - 5, 0), 1), round(min(1.15 * high + 5, 255), 1)),
+        least_retention=round(max(least - 0.05, 0), 2),
         regimes=tuple(regime for regime, count in named.most_common() if count > 0.02 * len(kept)),
         left_out=(*(footage.names[index] for index in np.flatnonzero(~keep)), *footage.unreadable),
         prototype=direction(total),
@@ -143,23 +152,33 @@ def fit_condition(
 
 
 def _excusable(
-    name: str, readings: Sequence[Reading], unusual: NDArray[Any], settings: FrameSettings
+    name: str, readings: Sequence[Reading], default: Condition, settings: FrameSettings
 ) -> NDArray[np.bool_]:
-    regimes = [inexcusable(*pair, settings) for pair in zip(readings, unusual, strict=True)]
-    reasons = Counter(
-        "show no scene"
-        if reading.blank
-        else _WHY.get(regime, f"have lost most of their detections to {regime}")
-        for reading, regime in zip(readings, regimes, strict=True)
-        if regime
-    )
-    if reasons.total() > _MOST_BAD_SHARE * len(readings):
-        ((reason, count),) = reasons.most_common(1)
-        raise DegmanError(
-            f"{name}: {count} of {len(readings)} frames {reason}. A calibration needs a healthy "
-            "camera"
-        )
-    return np.array([regime is None for regime in regimes])
+    """Which frames may count as healthy. It raises if the camera is not."""
+    faults: Counter[str] = Counter()
+    harmed: Counter[str] = Counter()
+    keep = []
+    for reading in readings:
+        far = default.s_deg(reading) > _FAR
+        regime = inexcusable(reading, default.ratio(reading) > 1, settings)
+        if reading.blank:
+            faults["show no scene"] += 1
+        elif regime in _WHY:
+            faults[_WHY[regime]] += 1
+        elif regime and far:
+            faults[f"have lost most of their detections to {regime}"] += 1
+        if far and reading.retention < _HARMED and reading.likeliest not in _A_CAMERAS_OWN:
+            harmed[f"are surely degraded, by {reading.likeliest}"] += 1
+        # A view without objects can have a low retention too, and is no reason to refuse.
+        keep.append(regime is None or not (far or reading.blank or regime in _WHY))
+    for reasons, most in ((faults, _MOST_BAD_SHARE), (harmed, _MOST_SURE_SHARE)):
+        if reasons.total() > most * len(readings):
+            ((reason, count),) = reasons.most_common(1)
+            raise DegmanError(
+                f"{name}: {count} of {len(readings)} frames {reason}. A calibration needs a "
+                "healthy camera"
+            )
+    return np.array(keep)
 
 
 def _check_variety(name: str, readings: Sequence[Reading], needed: int) -> None:
@@ -169,12 +188,6 @@ def _check_variety(name: str, readings: Sequence[Reading], needed: int) -> None:
         raise DegmanError(
             f"{name}: the frames are nearly identical; record while the vehicle moves"
         )
-
-
-def _outlying(embeddings: NDArray[Any], keep: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    # The median is not drawn towards a few bad frames, as the mean would be.
-    scores = manifold.s_deg(embeddings, np.median(embeddings[keep], 0))
-    return np.asarray(scores > max(_FENCE * np.quantile(scores[keep], _BULK), _LEAST_THRESHOLD))
 
 
 def _caught_from(footage: Footage, flagged: Callable[[Reading], bool]) -> dict[str, int | None]:

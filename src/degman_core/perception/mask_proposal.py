@@ -74,33 +74,31 @@ def _vehicle(
     depth = np.minimum.outer(
         *(np.minimum(np.arange(n), np.arange(n)[::-1]) / n for n in grey.shape)
     )
-    hidden = still | (outline & (variation < lasting / 2))
-    labels = cv2.connectedComponents(still.view(np.uint8), connectivity=4)[1]
-    for label in np.flatnonzero(np.bincount(labels[still]) > _LEAST_AREA * still.size):
-        part = labels == label
-        if depth[part].max() > _DEEPEST or near_outline[_grown(part, 1) & ~part].mean() < _OUTLINED:
+    hidden = still | outline
+    for part in _parts(still):
+        outlined = near_outline[_grown(part, 1) & ~part].mean() > _OUTLINED
+        dead_still = np.median(variation[part]) < _STILL / 5 * scene
+        if depth[part].max() > _DEEPEST or not (outlined or dead_still):
             hidden &= ~part
-    # A lane's marking or the horizon can stay in place too, but is thin.
-    solid = _grown(~_grown(~hidden, 2), 2)
-    return _at_the_border(_grown(solid, 2), grey)
-
-
-def _at_the_border(hidden: NDArray[Any], grey: NDArray[Any]) -> NDArray[np.bool_]:
-    """The vehicle reaches into the picture. What is bright and hangs from the top is the sky."""
-    count, labels = cv2.connectedComponents(hidden.view(np.uint8))
-    sides = {*labels[:, 0], *labels[:, -1], *labels[0], *labels[-1]}
-    keep = [
-        label
-        for label in range(1, count)
-        if label in sides
-        and (labels == label).mean() > _LEAST_AREA
-        and (label in labels[-1] or label not in labels[0] or grey[labels == label].mean() < _DARK)
-    ]
+    # A lane's marking or the horizon can stay in place too, but is thin, or wavers.
+    solid, firm = _grown(~_grown(~hidden, 2), 2), still | (variation < lasting / 2)
+    hidden[:] = False
+    for part in _parts(solid):
+        # What is bright and hangs from the top is the sky.
+        sky = part[0].any() and not part[-1].any() and grey[part].mean() > _DARK
+        if depth[part].min() == 0 and firm[part].mean() > 0.25 and not sky:
+            hidden |= _grown(part, 1)
     # A badge or a wiper on the bonnet is part of it.
-    count, gaps = cv2.connectedComponents((~np.isin(labels, keep)).view(np.uint8))
+    gaps = cv2.connectedComponents((~hidden).view(np.uint8))[1]
     sizes = np.bincount(gaps.ravel())
     sizes[0] = 0
     return np.asarray(sizes[gaps] < sizes.max() / 4)
+
+
+def _parts(pixels: NDArray[Any]) -> list[NDArray[np.bool_]]:
+    labels = cv2.connectedComponents(pixels.view(np.uint8), connectivity=4)[1]
+    large = np.flatnonzero(np.bincount(labels[pixels]) > _LEAST_AREA * pixels.size)
+    return [labels == label for label in large]
 
 
 def _grown(part: NDArray[Any], pixels: int) -> NDArray[np.bool_]:

@@ -10,6 +10,7 @@ import cv2
 
 from degman_core.camera.gate import Verdict
 from degman_core.camera.scoring import Scored
+from degman_core.frames.frame import Image
 from degman_core.frames.letterbox import Letterbox
 from degman_core.report.annotate import annotate
 
@@ -36,7 +37,7 @@ class VideoWriter:
         gain = 1 if 1 <= gain < 1.01 else gain
         content = (max(int(size[0] * gain), 1), max(int(size[1] * gain), 1))
         fitted = Letterbox(size, content, (width, height))
-        planes = cv2.cvtColor(fitted.pad(fitted.resize(picture)), cv2.COLOR_BGR2YUV_I420)
+        planes: Image = cv2.cvtColor(fitted.pad(fitted.resize(picture)), cv2.COLOR_BGR2YUV_I420)
         stream.container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, format="yuv420p")))
 
     def _start(self, size: tuple[int, int]) -> Any:

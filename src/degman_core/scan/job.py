@@ -61,8 +61,8 @@ class Job:
         folder.mkdir(parents=True)
         rows, part = self._rows(recording, outcome), 0
         while chunk := [*islice(rows, _ROWS_A_FILE)]:
-            with (folder / f"{(part := part + 1):06}.parquet").open("wb") as file:
-                pl.DataFrame(chunk, FRAME_COLUMNS).write_parquet(file)
+            part += 1
+            pl.DataFrame(chunk, FRAME_COLUMNS).write_parquet(folder / f"{part:06}.parquet")
         outcome.worth_retrying |= not outcome.has_scores
         # This comes last: it says that the recording is done.
         with atomic_write(folder / "outcome.json") as scratch:

@@ -1,29 +1,9 @@
 import numpy as np
 import pytest
 
-from degman_core.camera.stream import LONGEST_LOOP, LagTracker, RepeatDetector
+from degman_core.camera.lag import LagTracker
 
 TIMES = np.arange(300) / 10
-
-
-def repeats(order):
-    detector = RepeatDetector()
-    return [detector.is_repeat(np.full((720, 1280, 3), number, np.uint8)) for number in order]
-
-
-@pytest.mark.parametrize("length", [1, 2, 4, LONGEST_LOOP])
-def test_short_loops_are_repeats(length):
-    found = repeats(list(range(length)) * 4)
-    assert not any(found[:length])
-    assert all(found[length:])
-
-
-def test_a_looping_recording_and_a_still_scene_are_not():
-    assert not any(repeats(list(range(12)) * 3))
-    assert sum(repeats([*range(12), *range(10, 0, -1)])) == 1
-    detector, rng = RepeatDetector(), np.random.default_rng(0)
-    faint_noise = (100 + (rng.random((720, 1280, 3)) < 1e-3).astype(np.uint8) for _ in range(5))
-    assert not any(detector.is_repeat(frame) for frame in faint_noise)
 
 
 def lags(stamps, live=False):
