@@ -7,11 +7,13 @@ from torch import Tensor
 from torch.nn import functional
 from ultralytics.nn.modules import OBB, Detect
 from ultralytics.utils.metrics import bbox_iou
-from ultralytics.utils.tal import TaskAlignedAssigner, dist2bbox, make_anchors
+from ultralytics.utils.tal import dist2bbox, make_anchors
 
 from degman_core.models.detector import run_branch
 
 _BOX_WEIGHT = 5.0
+# In pixels, so that even the smallest box holds some anchors.
+_LEAST_REACH = 6
 # A label's confidence already allows for a box that fits about this well.
 _USUAL_OVERLAP = 0.9
 
@@ -40,26 +42,35 @@ def predict(head: Any, levels: Any) -> Predictions:
     return Predictions(xyxy, logits.transpose(1, 2), anchors * strides)
 
 
+@torch.no_grad()
+def _assign(found: Predictions, labels: Tensor, most: int) -> tuple[Tensor, Tensor]:
+    """Each anchor's label, and how well it fits; 0 for background. This is TOOD's assignment.
+
+    Ultralytics has it too, but changes its arguments between patch releases.
+    """
+    xyxy, (best, class_id) = labels[:, :, None, :4], labels[..., 4:].max(2)
+    middle, reach = (xyxy[..., :2] + xyxy[..., 2:]) / 2, (xyxy[..., 2:] - xyxy[..., :2]) / 2
+    inside = ((found.anchors - middle).abs() < reach.clamp(min=_LEAST_REACH)).all(3)
+    overlap = (
+        bbox_iou(xyxy, found.xyxy[:, None], xywh=False)[..., 0] * inside * (best > 0)[..., None]
+    )
+    score = found.logits.transpose(1, 2).take_along_dim(class_id[..., None], 1).sigmoid()
+    alignment = score.sqrt() * overlap**6
+    overlap = overlap * (alignment >= alignment.topk(most, 2).values[..., -1:])
+    index = overlap.argmax(1)
+    alignment = alignment * overlap.sign() / (alignment.amax(2, keepdim=True) + 1e-12)
+    return index, (alignment * overlap.amax(2, keepdim=True)).gather(1, index[:, None])[:, 0]
+
+
 def label_loss(head: Any, found: Predictions, labels: Tensor) -> Tensor:
-    """Ultralytics' assignment, with each label's class scores as the target of its anchors.
+    """Each label's class scores are the target of its anchors.
 
     Hard targets would turn every doubtful bus into a certain truck.
     """
-    xyxy, scores = labels[..., :4], labels[..., 4:]
-    best, class_id = scores.max(2, keepdim=True)
-    assigner = TaskAlignedAssigner(
-        1 if head.end2end else 10, scores.shape[2], 0.5, 6.0, head.stride.tolist()
-    )
-    _, boxes, fit, chosen, index = assigner(
-        found.logits.detach().sigmoid(),
-        found.xyxy.detach(),
-        found.anchors,
-        class_id,
-        xyxy,
-        best > 0,
-    )
-    wanted = scores.gather(1, index[..., None].expand_as(fit))
-    wanted = (wanted * fit.sum(2, keepdim=True) / _USUAL_OVERLAP).clamp(max=0.97)
+    index, fit = _assign(found, labels, 1 if head.end2end else 10)
+    assigned, chosen = labels.take_along_dim(index[..., None], 1), fit > 0
+    boxes = assigned[..., :4]
+    wanted = (assigned[..., 4:] * fit[..., None] / _USUAL_OVERLAP).clamp(max=0.97)
     weight = wanted.amax(2)[chosen]
     overlap = bbox_iou(found.xyxy[chosen], boxes[chosen], xywh=False, CIoU=True)[:, 0]
     loss = functional.binary_cross_entropy_with_logits(found.logits, wanted, reduction="sum")
