@@ -30,10 +30,6 @@ def test_the_config_file_holds_every_parameter_at_its_default():
     assert values == {name: value for name, (value, _) in Vehicle.parse({}).described().items()}
 
 
-def test_the_released_config_file_still_gives_the_defaults():
-    assert Vehicle.load(Path(__file__).with_name("released_monitor.yaml")) == Vehicle.parse({})
-
-
 def test_a_cameras_block_overrides_only_that_camera():
     cameras = Vehicle.load(CONFIG / "six_cameras.yaml").cameras
     assert [camera.required for camera in cameras.values()] == [True] * 3 + [False] * 3

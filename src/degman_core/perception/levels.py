@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from degman_core.config import FrameSettings
 from degman_core.perception import thumbnail
 from degman_core.perception.blank_frames import blank_regime
+from degman_core.perception.lost_slices import has_lost_slices
 from degman_core.perception.mount import Mount
 from degman_core.perception.soiling import Soiling, map_size, measure_soiling
 from degman_core.results import Level
@@ -30,6 +31,7 @@ class Reading(NamedTuple):
     retention: float
     # The regime of a frame that shows no scene.
     blank: str | None
+    lost_slices: bool
     rotated: bool
     soiling: Soiling | None
     thumbnail: NDArray[np.float32]
@@ -52,6 +54,7 @@ class Reading(NamedTuple):
             regimes[outputs["regime_logits"].argmax()],
             0.0 if blank or rotated else max(kept, 0.0),
             blank,
+            has_lost_slices(*map(mount.restore_map, (blocks, visible))),
             rotated,
             soiling,
             blocks * visible,
@@ -72,8 +75,8 @@ def inexcusable(reading: Reading, unusual: bool, settings: FrameSettings) -> str
     """
     if reading.blank:
         return reading.blank
-    if unusual and reading.likeliest == "corrupt":
-        return reading.likeliest
+    if reading.lost_slices or (unusual and reading.likeliest == "corrupt"):
+        return "corrupt"
     soiling, limit = reading.soiling, settings.max_soiling
     if soiling and max(soiling.weighted_share, soiling.share / _ANYWHERE) >= limit:
         return "blocked" if soiling.blocks else "soiled"

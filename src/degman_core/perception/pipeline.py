@@ -23,7 +23,13 @@ from degman_core.runtime.choice import ONE_CAMERA, Load
 class Pipeline:
     """A frame's result depends on that frame alone. Call it from one thread at a time."""
 
-    def __init__(self, model: Model, settings: PipelineSettings, live: bool = False, calibration: Calibration | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        settings: PipelineSettings,
+        live: bool = False,
+        calibration: Calibration | None = None,
+    ) -> None:
         """Pipelines can share a model. A `live` one never waits for a faster engine's build."""
         self.model, self.engine, self.settings = model, model.engine, settings
         self._mount = Mount(settings.rotate, settings.mask)
@@ -77,7 +83,9 @@ class Pipeline:
         """The first stage of a call. It touches no state, so any thread may run it."""
         check_image(bgr)
         prepared = self._mount.prepare(self.engine.spec, bgr)
-        return Job(self._scheduler, prepared, self.settings.confidence, detect and self.has_detector)
+        return Job(
+            self._scheduler, prepared, self.settings.confidence, detect and self.has_detector
+        )
 
     def judge(self, job: Job, first: Pass) -> Result:
         """The last stage of a call, on what `run_together` gave for the frame."""
