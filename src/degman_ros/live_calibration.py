@@ -61,7 +61,8 @@ class LiveCalibration:
             raise DegmanError(
                 f"calibration_frames must be at least {needed} for this false_alarm_rate"
             )
-        self._frames = frames = queue.Queue(2)
+        self._frames = queue.Queue(2)
+        frames = self._frames
         finished = Future(executor=self._node.executor)
 
         def work() -> None:

@@ -138,7 +138,9 @@ def test_a_damaged_chunk_costs_only_its_own_frame(tmp_path):
 def test_metadata_joins_renamed_files_and_tells_of_missing_ones(tmp_path, caplog):
     for name, first in (("a.mcap", 0), ("b.mcap", 4), ("other.mcap", 20)):
         write_mcap(tmp_path / name, counting(first, first + 2))
-    (tmp_path / "metadata.yaml").write_text("relative_file_paths:\r\n- a.mcap\r\n- gone.mcap\r\n- 'b.mcap'\r\n")
+    (tmp_path / "metadata.yaml").write_text(
+        "relative_file_paths:\r\n- a.mcap\r\n- gone.mcap\r\n- 'b.mcap'\r\n"
+    )
     source = open_source(tmp_path)
     assert (numbers(source), source.damage()) == ([0, 1, 4, 5], "gone.mcap is missing")
     assert "other.mcap" in caplog.text

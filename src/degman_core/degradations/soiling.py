@@ -82,7 +82,7 @@ def dirt(image: Array, share: float, rng: Generator) -> Covered:
 def debris(image: Array, share: float, rng: Generator) -> Covered:
     """One opaque thing of any colour, such as a leaf, an insect or a sticker."""
     height, width = image.shape[:2]
-    corners = int(rng.choice([4, rng.integers(5, 12), 64], p=[0.12, 0.13, 0.75]))
+    corners = int(rng.choice([4, int(rng.integers(5, 12)), 64], p=[0.12, 0.13, 0.75]))
     angles = (np.arange(corners) + 0.5) * (2 * np.pi / corners)
     waves = np.arange(2, 7)[:, None]
     ripples = np.sin(waves * angles + rng.uniform(0, 7, (5, 1))) * rng.normal(0, 1, (5, 1)) / waves

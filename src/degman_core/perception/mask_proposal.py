@@ -53,7 +53,7 @@ class StillParts:
         mask = cv2.resize(~hidden * np.uint8(255), self._first.shape[1::-1])
         mask = cv2.threshold(mask, 127, 255, cv2.THRESH_BINARY)[1]
         preview = self._first.copy()
-        preview[mask == 0] = preview[mask == 0] // 2 + np.uint8([0, 0, 127])
+        preview[mask == 0] = preview[mask == 0] // 2 + np.array([0, 0, 127], np.uint8)
         return mask, preview
 
 

@@ -37,11 +37,11 @@ def candidates(
     scores, boxes = outputs["confidence"][passing], outputs["boxes"][passing]
     class_id = outputs["class_id"][passing]
     if spec.head == "queries":
-        centres, reach = boxes[:, :2] * spec.size, np.tile(boxes[:, 2:], 2) * spec.size / 2
+        centres, reach = boxes[:, :2] * spec.size, boxes[:, [2, 3, 2, 3]] * spec.size / 2
     else:
         anchors = _anchors(padded, spec.strides)[passing]
         centres, reach = anchors[:, :2], boxes * anchors[:, 2:]
-    xyxy = np.hstack([centres - reach[:, :2], centres + reach[:, 2:]])
+    xyxy = np.hstack([centres - reach[:, :2], centres + reach[:, 2:]], dtype=np.float32)
     return Detections(xyxy, scores, class_id.astype(np.int64), spec.names)
 
 
