@@ -26,10 +26,10 @@ from degman_core.frames.frame import Image
 from degman_core.models.detector import normalise
 from degman_core.models.generator import Generator, attach
 from degman_core.models.tapping import Taps
-from degman_core.training.enhancer.recipe import UnpairedRecipe
-from degman_core.training.enhancer.unpaired import Domain, UnpairedTrainer
+from degman_core.training.enhancer_recipe import UnpairedRecipe
 from degman_core.training.images import ImagePool
 from degman_core.training.loop import descend, fit
+from degman_core.training.unpaired import Domain, UnpairedTrainer
 
 SIDE, CROP, COUNT = 224, 96, 100
 LAYERS = ("maxpool", "layer1", "layer2", "layer3")

@@ -20,11 +20,11 @@ from degman_core.perception.repair import Repair, equalise
 from degman_core.training.enhancer import paired
 from degman_core.training.enhancer.check import clearly_positive, real_gain, real_trials
 from degman_core.training.enhancer.labels import LabelledPool
-from degman_core.training.enhancer.recipe import EnhancerRecipe, PairedRecipe, UnpairedRecipe
 from degman_core.training.enhancer.scenes import crop
 from degman_core.training.enhancer.trainer import EnhancerTrainer
-from degman_core.training.enhancer.unpaired import Domain, UnpairedTrainer
+from degman_core.training.enhancer_recipe import EnhancerRecipe, PairedRecipe, UnpairedRecipe
 from degman_core.training.images import ImagePool
+from degman_core.training.unpaired import Domain, UnpairedTrainer
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from degman_core.degradations import degrade
 from degman_core.models.detector import load_detector
 from degman_core.models.weights import SHIPPED, WeightFile
 from degman_core.training import loop
-from degman_core.training.enhancer.recipe import EnhancerRecipe
+from degman_core.training.enhancer_recipe import EnhancerRecipe
 from degman_core.training.images import ImagePool
 from degman_core.training.monitor.loss import nt_xent
 from degman_core.training.monitor.recipe import MonitorRecipe

@@ -79,8 +79,8 @@ def enhancer(
         device: auto, cpu, cuda or cuda:N. Under torchrun, each rank takes its own GPU.
     """
     from degman_core.training import ranks
-    from degman_core.training.enhancer.recipe import EnhancerRecipe
     from degman_core.training.enhancer.trainer import EnhancerTrainer
+    from degman_core.training.enhancer_recipe import EnhancerRecipe
 
     if start and not degraded:
         raise DegmanError("--start needs --degraded: pre-training always begins anew")

@@ -24,8 +24,8 @@ from degman_core.models.enhancer import Enhancer, EnhancerArchitecture
 from degman_core.training import ranks
 from degman_core.training.enhancer.head import has_anchors, label_loss, predict
 from degman_core.training.enhancer.labels import LabelledPool
-from degman_core.training.enhancer.recipe import PairedRecipe, Schedule
 from degman_core.training.enhancer.scenes import scene, stack_labels
+from degman_core.training.enhancer_recipe import PairedRecipe, Schedule
 from degman_core.training.loading import generate
 from degman_core.training.loop import descend, fit, has_fast_bf16
 from degman_core.training.monitor.taps import STEM_TAPS

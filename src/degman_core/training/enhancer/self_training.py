@@ -6,8 +6,8 @@ from numpy.random import Generator
 from degman_core.training import ranks
 from degman_core.training.enhancer import paired
 from degman_core.training.enhancer.labels import LabelledPool
-from degman_core.training.enhancer.recipe import EnhancerRecipe
 from degman_core.training.enhancer.scenes import crop, stack_labels
+from degman_core.training.enhancer_recipe import EnhancerRecipe
 
 # The sizes at which real images are labelled, over the network's.
 LOOKS = (1, 1.5, 1.5, 2)

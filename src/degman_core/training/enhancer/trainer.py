@@ -40,9 +40,9 @@ from degman_core.training.enhancer.check import (
 )
 from degman_core.training.enhancer.head import has_anchors
 from degman_core.training.enhancer.labels import LabelledPool
-from degman_core.training.enhancer.recipe import EnhancerRecipe
-from degman_core.training.enhancer.unpaired import Domain, UnpairedTrainer
+from degman_core.training.enhancer_recipe import EnhancerRecipe
 from degman_core.training.images import ImagePool
+from degman_core.training.unpaired import Domain, UnpairedTrainer
 
 logger = logging.getLogger(__name__)
 

@@ -20,7 +20,7 @@ from degman_core.models.generator import Generator
 from degman_core.models.tapping import Taps, gram
 from degman_core.storage import atomic_write, digest
 from degman_core.training import ranks
-from degman_core.training.enhancer.recipe import UnpairedRecipe
+from degman_core.training.enhancer_recipe import UnpairedRecipe
 from degman_core.training.images import ImagePool
 from degman_core.training.loop import descend, fit
 
