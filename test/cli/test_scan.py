@@ -109,6 +109,7 @@ def test_it_says_which_camera_was_degraded_when_and_how(scanned):
     assert [row["path"] for row in rows(scanned / "passed-over.csv")] == [
         "car 1/loop",
         "car 1/notes.txt",
+        "kitti/2011_09_26/calib_cam_to_cam.txt",
     ]
 
 

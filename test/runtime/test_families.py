@@ -80,15 +80,15 @@ def test_every_family_gives_the_boxes_of_ultralytics(kind, config, change, backe
     path = saved(model, tmp_path / "model.pt")
     # Ultralytics suppresses oriented boxes by another measure, so there neither side does.
     iou = 1.0 if "obb" in config else 0.7
-    theirs = predicted((RTDETR if "detr" in config else YOLO)(path), PICTURE, conf=1e-7, iou=iou)
+    # Ultralytics rounds a colour picture's grey to whole levels, which random weights magnify.
+    picture = PICTURE[..., [1, 1, 1]].copy() if change == "grey" else PICTURE
+    theirs = predicted((RTDETR if "detr" in config else YOLO)(path), picture, conf=1e-7, iou=iou)
     backend = os.environ.get("DEGMAN_TEST_BACKEND", backend)
     settings = {"backend": backend, "device": "cpu", "precision": "fp32", "enhance": "off"}
-    ours = Pipeline.load(path, confidence=1e-7, iou=iou, **settings)(PICTURE).detections
+    ours = Pipeline.load(path, confidence=1e-7, iou=iou, **settings)(picture).detections
     assert ours.names == tuple(NAMES.values())
-    assert theirs.confidence[0] > 1.1 * theirs.confidence[19]
-    # Ultralytics rounds its grey picture to whole levels.
-    tolerance = 0.1 if change == "grey" else 0.02
-    np.testing.assert_allclose(ours.confidence[:5], theirs.confidence[:5], rtol=tolerance)
+    assert theirs.confidence[0] > 1.01 * theirs.confidence[19]
+    np.testing.assert_allclose(ours.confidence[:5], theirs.confidence[:5], rtol=0.02)
     for some, others in ((ours, theirs), (theirs, ours)):
         best, good = some.select(np.arange(20)), others.select(np.arange(min(len(others), 30)))
         assert best.found_in(good, 0.9).mean() >= 0.9

@@ -20,6 +20,8 @@ from degman_core.frames.odometry import FRESH, ODOMETRY_TYPES, motion_of
 from degman_core.frames.source import Source, mean_rate
 from degman_core.frames.topics import CAMERA_TYPES, TopicDecoder, is_named_depth, video_codec
 
+# What degman itself publishes as an image, and a vehicle then records.
+_SOILING_MAP = re.compile(r"(^|/)degman/[^/]+/soiling$")
 _TRANSPORT = re.compile(r"/(compressed|compressedDepth|ffmpeg|foxglove|h26[45])$")
 
 
@@ -47,7 +49,7 @@ class Bag:
 
     def cameras(self, settings: SourceSettings, silent: bool = False) -> list[str]:
         """Topics that hold frames, and not depth; with `silent`, also those that hold none."""
-        topics = self._topics(CAMERA_TYPES)
+        topics = [t for t in self._topics(CAMERA_TYPES) if not _SOILING_MAP.search(t)]
         # Recorders also list the transports that a camera offers and never uses.
         heard = {_TRANSPORT.sub("", topic) for topic in topics if self._counts[topic]}
 

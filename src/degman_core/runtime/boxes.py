@@ -36,6 +36,7 @@ def candidates(
     passing = passing[np.argsort(-outputs["confidence"][passing], kind="stable")[:limit]]
     scores, boxes = outputs["confidence"][passing], outputs["boxes"][passing]
     class_id = outputs["class_id"][passing]
+    reach: NDArray[Any]
     if spec.head == "queries":
         centres, reach = boxes[:, :2] * spec.size, boxes[:, [2, 3, 2, 3]] * spec.size / 2
     else:
