@@ -1,8 +1,12 @@
-# The shipped auxiliary monitor: the shared head's training, and then its own layers are tuned.
+# The shipped auxiliary monitor: the shared head, with its own copy of the layers that it reads.
 #   degman train monitor IMAGES --recipe training/monitor-auxiliary.yaml
 form: auxiliary
-cached_views: 72000
-cached_steps: 2500
-live_steps: 120
-live_learning_rate: 0.00005
-retention_frames: 3200
+seed: 1
+cached_views: 15360
+cached_steps: 1500
+learning_rate: 0.0012
+soiling_weight: 12
+rotation_weight: 1.5
+retention_frames: 1200
+teacher: test/released/monitor-yolo11n.safetensors
+also_succeeds: [ad363a4a7eb58fbc585a]

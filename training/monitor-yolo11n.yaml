@@ -1,6 +1,10 @@
-# The shipped shared head.
+# The last of the two runs behind the shipped shared head: see docs/weights.md.
 #   degman train monitor IMAGES --recipe training/monitor-yolo11n.yaml
-cached_views: 72000
-cached_steps: 8000
-retention_frames: 6400
+seed: 1
+cached_views: 15360
+cached_steps: 1500
+learning_rate: 0.0012
+soiling_weight: 12
+rotation_weight: 1.5
+retention_frames: 1200
 teacher: test/released/monitor-yolo11n.safetensors

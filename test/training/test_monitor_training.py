@@ -65,10 +65,8 @@ def test_nt_xent_has_the_papers_value():
 
 @pytest.mark.parametrize("path", sorted(RECIPES.rglob("*.yaml")), ids=lambda path: path.name)
 def test_every_recipe_is_valid(path):
-    assert (
-        read_yaml(MonitorRecipe if path.name.startswith("monitor") else EnhancerRecipe, path).seed
-        == 0
-    )
+    recipe = read_yaml(MonitorRecipe if path.name.startswith("monitor") else EnhancerRecipe, path)
+    assert recipe.model_fields_set == yaml.safe_load(path.read_text()).keys()
 
 
 def test_a_head_for_another_detector_learns_and_attaches_only_there(

@@ -19,7 +19,9 @@ _MOST_LOST = 0.5
 # Dirt on the sky counts for little, but this much of the view counts wherever it is.
 _ANYWHERE = 2.5
 _UNSAFE_SHARE = 0.5
-_SURELY_ROTATED = 0.9
+_SURELY_ROTATED = 0.7
+# In fog, the halos of lamps pass for a film on up to this share of the lens.
+_HALOS = 0.35
 
 
 class Reading(NamedTuple):
@@ -89,13 +91,16 @@ def level_and_regime(
     reading: Reading, unusual: bool, over_threshold: bool, settings: FrameSettings
 ) -> tuple[Level, str]:
     regime = inexcusable(reading, unusual, settings)
+    share = reading.soiling.share if reading.soiling else 0.0
     if regime is None and not over_threshold:
         return Level.NOMINAL, Level.NOMINAL.value
-    regime = regime or reading.likeliest
+    in_fog = over_threshold and reading.likeliest == "fog"
+    if regime is None or (regime == "soiled" and in_fog and share < _HALOS):
+        regime = reading.likeliest
     unsafe = (
         reading.blank
         or regime == "corrupt"
         or reading.retention < settings.retention_floor
-        or (reading.soiling and reading.soiling.share >= _UNSAFE_SHARE)
+        or share >= _UNSAFE_SHARE
     )
     return Level.UNSAFE if unsafe else Level.DEGRADED, regime

@@ -95,12 +95,13 @@ class Pipeline:
         repair = repair_for(settings.enhance, self.model.enhancer, reading, unusual)
         found = self._detect(job, first, repair) if job.detect else Detections.empty()
         condition = self._calibration.condition_for(reading, usual)
-        s_deg, soiling = condition.s_deg(reading), reading.soiling
-        level, regime = level_and_regime(reading, unusual, s_deg > condition.threshold, settings)
+        s_deg, threshold = condition.s_deg(reading), condition.threshold_for(reading)
+        soiling = reading.soiling
+        level, regime = level_and_regime(reading, unusual, s_deg > threshold, settings)
         return Result(
             found,
             s_deg,
-            condition.threshold,
+            threshold,
             level,
             regime,
             reading.retention,
