@@ -163,7 +163,7 @@ def test_the_label_free_check_agrees_with_real_labels(data, images, yolo11n, tmp
     for number, example in enumerate(examples):
         (tmp_path / f"fog/{number:02}.jpg").symlink_to(example.path)
     trainer = EnhancerTrainer(EnhancerRecipe(), yolo11n, images, tmp_path, torch.device("cpu"))
-    pool = trainer.label(ImagePool.prepare(tmp_path / "fog", tmp_path), (1, 1.5), equalise)
+    pool = trainer.label(ImagePool.prepare(tmp_path / "fog", tmp_path), (1.25, 1.5), equalise)
     better, worse = (
         Enhancer.from_weights(WeightFile.load(SHIPPED_ENHANCER, "enhancer"), trainer.detector)
         for _ in range(2)

@@ -62,7 +62,7 @@ class SelfTrainingRecipe(Schedule, frozen=True):
     """Adapting to real images, under the labels that the detector gives them on a closer look."""
 
     size: ViewSize = (320, 192)
-    steps: int = Field(1000, ge=1)
+    steps: int = Field(600, ge=1)
     learning_rate: float = Field(5e-4, gt=0)
     label_weight: float = Field(3.0, gt=0)
     synthetic: int = Field(2, ge=2, description="Views in a batch that keep pre-training alive.")

@@ -9,9 +9,6 @@ from degman_core.training.enhancer.labels import LabelledPool
 from degman_core.training.enhancer.scenes import crop, stack_labels
 from degman_core.training.enhancer_recipe import EnhancerRecipe
 
-# The sizes at which real images are labelled, over the network's.
-LOOKS = (1, 1.5, 1.5, 2)
-
 
 def make_batch(
     clear: LabelledPool, real: LabelledPool, recipe: EnhancerRecipe, long_side: int, rng: Generator

@@ -50,7 +50,9 @@ logger = logging.getLogger(__name__)
 _TAP_OFFSETS = (0, 1, 2, 4)
 # The enhancer was fitted to the layers behind it too, so the probe reaches past the stem.
 _PROBE_DEPTH = 5
-_CLEAR_LOOKS = (1, 1.25)
+# The sizes at which images are labelled, over the network's. A witness that looked at the normal
+# size too would side with the unrepaired detector.
+_CLEAR_LOOKS, _REAL_LOOKS, _WITNESS_LOOKS = (1, 1.25), (1, 1.5, 1.5, 2), (1.5, 2)
 _NAMED_IMAGES, _REPLAYED_IMAGES = 100, 200
 # A regime is what the user is adapting to if the monitor names it on this share of the images.
 _MAIN_REGIME_SHARE = 0.05
@@ -135,8 +137,8 @@ class EnhancerTrainer:
         readings = [monitor.read(np.array(sample[index])) for index in range(len(sample))]
         lit = bool(np.median([reading.brightness for reading in readings]) >= DARK)
         degraded, held_out = (
-            self.label(pool, self_training.LOOKS, equalise if lit else np.asarray)
-            for pool in images.split()
+            self.label(pool, looks, equalise if lit else np.asarray)
+            for pool, looks in zip(images.split(), (_REAL_LOOKS, _WITNESS_LOOKS), strict=True)
         )
         inputs = digest(self.inputs, start.identity, images.identity)
         if self.recipe.adaptation == "unpaired":
@@ -149,13 +151,9 @@ class EnhancerTrainer:
             candidates = [("self-training", self._self_trained(initial, degraded, inputs))]
 
         def decide() -> WeightFile:
-            # Adapting must beat whatever these frames would get without it.
-            rivals = [adapted_repair(start), Repair(picture=lit)]
+            rivals = (adapted_repair(start), Repair(picture=lit))
             before = [real_trials(self.engine(initial), held_out, rival) for rival in rivals]
-            strongest = before[int(real_gain(*before).mean() > 0)]
-            return self._best(
-                start, strongest, candidates, held_out, repair, _main_regimes(readings)
-            )
+            return self._best(start, before, candidates, held_out, repair, _main_regimes(readings))
 
         return ranks.broadcast_from_rank0(decide)
 
@@ -179,22 +177,25 @@ class EnhancerTrainer:
     def _best(
         self,
         start: WeightFile,
-        before: list[Trial],
+        before: list[list[Trial]],
         candidates: list[tuple[str, Enhancer]],
         held_out: LabelledPool,
         repair: Repair,
         regimes: list[str],
     ) -> WeightFile:
+        """`before` holds the trials of the starting enhancer, and of the picture's repair alone."""
         trials = [
             real_trials(self.engine(enhancer), held_out, repair) for _, enhancer in candidates
         ]
-        gains = [real_gain(before, after) for after in trials]
+        gains = [real_gain(before[0], after) for after in trials]
         for (name, _), gain in zip(candidates, gains, strict=True):
             logger.info("%s: %+.2f objects a held-out frame", name, gain.mean())
         forced = self.recipe.adaptation == "unpaired" and self.recipe.unpaired.keep_last
         winner = -1 if forced else int(np.argmax([gain.mean() for gain in gains]))
         # The best of several is bound to look a little better.
-        if not forced and not clearly_positive(gains[winner], min(len(gains), 2)):
+        better = clearly_positive(gains[winner], min(len(gains), 2))
+        # The witness is too unsure to show a gain over equalising, but does show a loss.
+        if not forced and (not better or clearly_positive(real_gain(trials[winner], before[1]), 2)):
             outcome = "Found nothing better than the starting enhancer, which is kept unchanged."
             return WeightFile("enhancer", {**start.about, "outcome": outcome}, start.tensors)
         name, best = candidates[winner]
