@@ -32,6 +32,7 @@ setup(
         "pillow",
         "polars>=1.20",
         "torch>=2.5",
+        "torchvision",
         "ultralytics>=8.4.190,<8.5",
     ],
     extras_require={

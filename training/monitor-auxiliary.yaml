@@ -2,11 +2,12 @@
 #   degman train monitor IMAGES --recipe training/monitor-auxiliary.yaml
 form: auxiliary
 seed: 1
+false_alarm_rate: 0.03
 cached_views: 15360
 cached_steps: 1500
 learning_rate: 0.0012
 soiling_weight: 12
 rotation_weight: 1.5
-retention_frames: 1200
+retention_frames: 2400
 teacher: test/released/monitor-yolo11n.safetensors
 also_succeeds: [ad363a4a7eb58fbc585a]

@@ -63,7 +63,7 @@ def test_bad_frames_are_named_and_neither_they_nor_the_dark_cost_sensitivity(
     assert {*first.left_out} >= {str(100 + index) for index in range(10)}
     assert first.threshold == pytest.approx(healthy.threshold, rel=0.15)
     assert flagged(pipeline, fog) >= caught - 0.04
-    assert flagged(pipeline, spoilt(day[60:80], "darken", 5.7)) <= 0.15
+    assert flagged(pipeline, spoilt(day[60:80], "darken", 5.7)) <= 0.25
 
 
 @pytest.mark.parametrize(

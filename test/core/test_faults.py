@@ -39,7 +39,9 @@ def play(monitor_alone):
 @pytest.fixture
 def encode(tmp_path):
     def frames(images, rate, crf=23):
-        path = write_video(tmp_path / "clip.mp4", images, round(rate), crf=str(crf), g="15")
+        path = write_video(
+            tmp_path / "clip.mp4", images, round(rate), crf=str(crf), g="15", threads="1"
+        )
         return [frame.at(index / rate) for index, frame in enumerate(open_source(path))]
 
     return frames

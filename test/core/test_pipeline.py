@@ -46,7 +46,7 @@ def test_boxes_match_those_of_ultralytics(request, weights, backend, data, kitti
     coco = list(open_source(data / "coco/images/train").images())[:12]
     matches = []
     for frame in (*kitti[:3], *bdd[:6], *coco):
-        expected, found = predicted(theirs, frame), ours(frame).detections
+        expected, found = predicted(theirs, frame, iou=0.7), ours(frame).detections
         matches += expected.select(expected.confidence > 0.5).found_in(found, 0.9).tolist()
         assert abs(len(found) - len(expected)) <= 1
     assert len(matches) > 40

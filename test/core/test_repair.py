@@ -35,7 +35,7 @@ def test_repair_wins_back_boxes_and_never_touches_the_score(
     for frame in kitti[::3]:
         clean = loaded(frame)
         assert not clean.enhanced
-        spoilt = degrade(frame, operator, 4, np.random.default_rng(0))
+        spoilt = degrade(frame, operator, 5, np.random.default_rng(0))
         auto, repaired, plain = loaded(spoilt), on(spoilt), off(spoilt)
         assert (auto.enhanced, repaired.enhanced, plain.enhanced) == (True, True, False)
         np.testing.assert_allclose(repaired.embedding, plain.embedding, atol=1e-4)

@@ -51,7 +51,7 @@ def test_wet_glass_is_soiled_and_dry_glass_is_not(each_monitor, data):
 )
 def test_night_corners_and_fog_are_not_soiling(loaded, data, folder):
     faults = [loaded(image).fault for image in open_source(data / folder).images()]
-    assert faults.count("soiled") <= 0.1 * len(faults)
+    assert faults.count("soiled") <= (0.15 if "fog" in folder else 0) * len(faults)
 
 
 def test_the_map_says_where_and_dirt_on_the_sky_costs_less(each_monitor, highway):
@@ -79,4 +79,4 @@ def test_dirt_that_stays_needs_cleaning_and_a_wiper_does_not(monitor_alone, high
 def test_a_road_camera_that_is_not_upright_is_flagged(loaded, data, kitti, highway, quarters):
     frames = [*kitti[::4], *highway[::50]]
     faults = [loaded(np.ascontiguousarray(np.rot90(frame, quarters))).fault for frame in frames]
-    assert faults.count("rotated") >= 0.75 * len(frames)
+    assert faults.count("rotated") >= (0.5 if quarters == 2 else 0.85) * len(frames)

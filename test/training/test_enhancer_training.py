@@ -190,9 +190,9 @@ def test_the_label_free_check_agrees_with_real_labels(data, images, yolo11n, tmp
 def test_self_training_mends_an_enhancer_and_refits_its_cut(images, foggy, yolo11n, tmp_path):
     shipped = WeightFile.load(SHIPPED_ENHANCER, "enhancer")
     spoilt = {"logit_penalty": np.float32([3])}
-    spoilt["tone.predict.bias"] = shipped.tensors["tone.predict.bias"] - np.float32([14, 0, 0, 0])
+    spoilt["tone.predict.bias"] = shipped.tensors["tone.predict.bias"] - np.float32([8, 0, 0, 0])
     WeightFile("enhancer", shipped.about, shipped.tensors | spoilt).save(tmp_path / "start")
-    own = {"steps": 30, "batch": 2, "size": [192, 128], "learning_rate": 0.004}
+    own = {"steps": 50, "batch": 2, "size": [192, 128], "learning_rate": 0.002}
     recipe = {"paired": {"check_scenes": 1}, "self_training": own}
     folders = ["--clear", images, "--degraded", foggy, "--start", tmp_path / "start"]
     adapted = WeightFile.load(train(recipe, tmp_path, *folders, "--detector", yolo11n), "enhancer")

@@ -49,7 +49,7 @@ class Camera:
         self._arrivals, self._detector_due = 0, -math.inf
         # For each frame that is not counted yet, when a silence becomes the fault of inference.
         self._overdue: dict[int, float] = {}
-        self._arrived = -math.inf
+        self._arrived, self._was_nominal = -math.inf, False
 
     def arrive(
         self,
@@ -124,7 +124,10 @@ class Camera:
             return Repeat.NONE, False
         if result.thumbnail is None:
             return Repeat.NONE, False
-        if arrival.stamp < self._stamp - REORDERING:
+        # Sudden fog hides the motion that there was, and has a cause of its own.
+        veiled = self._was_nominal and result.s_deg > 2 * result.threshold
+        self._was_nominal = result.level == Level.NOMINAL
+        if veiled or arrival.stamp < self._stamp - REORDERING:
             self._freezes.cut()
         self._stamp, soiling = arrival.stamp, result.soiling
         upright = None if soiling is None else np.rot90(soiling, -self.frames.rotate // 90)

@@ -173,7 +173,8 @@ def _excusable(
         keep.append(regime is None or not (far or reading.blank or regime in _WHY))
     for reasons, most in ((faults, _MOST_BAD_SHARE), (harmed, _MOST_SURE_SHARE)):
         if reasons.total() > most * len(readings):
-            ((reason, count),) = reasons.most_common(1)
+            # A few frames of fog pass for soiled, and washing would not help. Ties go to the lens.
+            ((reason, count),) = (faults + harmed).most_common(1)
             raise DegmanError(
                 f"{name}: {count} of {len(readings)} frames {reason}. A calibration needs a "
                 "healthy camera"
