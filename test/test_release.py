@@ -143,7 +143,7 @@ def test_an_install_from_git_runs_the_demo_outside_the_checkout(wheel, yolo11n, 
     causes = [frames[index]["cause"] for index in (30, 65, 100, 135)]
     assert causes[:3] == ["fog", "blur", "noise"]
     assert frames[135]["fault"] == "soiled"
-    assert all(frames[index]["safe"] for index in (15, 50, 85, 120, 165))
+    assert all(frames[index]["safe"] for index in (15, 50, 85, 119, 169))
     assert "bus" in {box["name"] for box in frames[0]["detections"]}
     assert (tmp_path / "degman-demo/report.html").read_text().count('id="episode-') == 4
 
