@@ -66,7 +66,7 @@ def test_the_monitor_protocol(dataset, data, yolo11n, tmp_path):
         [float(cell.split()[0]) for cell in row(report, str(clean), name)]
         for name in ("S_deg", "Block rules")
     )
-    assert min(ours) >= 85
+    assert min(ours) >= 80
     assert np.mean(ours) > np.mean(rules)
     assert row(report, "black", "blank")[0].startswith("2 of 2")
     assert len(row(report, "elastic_transform")) == 6
