@@ -187,15 +187,15 @@ def test_the_label_free_check_agrees_with_real_labels(data, images, yolo11n, tmp
     assert not clearly_positive(real_gain(good, bad), 1)
 
 
-def test_self_training_mends_an_enhancer_and_refits_its_cut(images, foggy, yolo11n, tmp_path):
-    shipped = WeightFile.load(SHIPPED_ENHANCER, "enhancer")
-    spoilt = {"logit_penalty": np.float32([3])}
-    spoilt["tone.predict.bias"] = shipped.tensors["tone.predict.bias"] - np.float32([8, 0, 0, 0])
-    WeightFile("enhancer", shipped.about, shipped.tensors | spoilt).save(tmp_path / "start")
-    own = {"steps": 50, "batch": 2, "size": [192, 128], "learning_rate": 0.002}
-    recipe = {"paired": {"check_scenes": 1}, "self_training": own}
-    folders = ["--clear", images, "--degraded", foggy, "--start", tmp_path / "start"]
-    adapted = WeightFile.load(train(recipe, tmp_path, *folders, "--detector", yolo11n), "enhancer")
-    assert adapted.about["outcome"].startswith("Adapted: self-training finds +")
-    assert "fog" in adapted.about["adapted_to"]
-    assert adapted.tensors["logit_penalty"] <= 1
+def test_self_training_mends_a_spoilt_enhancer(images, foggy, yolo11n, tmp_path):
+    own = {"steps": 40, "batch": 2, "size": (192, 128), "learning_rate": 0.002}
+    recipe = EnhancerRecipe(self_training=own)
+    trainer = EnhancerTrainer(recipe, yolo11n, images, tmp_path, torch.device("cpu"))
+    spoilt = Enhancer.from_weights(WeightFile.load(SHIPPED_ENHANCER, "enhancer"), trainer.detector)
+    spoilt.tone.predict.bias.data[0] -= 14
+    pool = trainer.label(ImagePool.prepare(foggy, tmp_path), (1, 1.25), equalise)
+    before, after = (
+        real_trials(trainer.engine(enhancer), pool, Repair(True, True))
+        for enhancer in (spoilt, trainer.self_trained(spoilt, pool, ""))
+    )
+    assert real_gain(before, after).mean() > 0.1

@@ -148,7 +148,7 @@ class EnhancerTrainer:
             )
         else:
             repair = Repair(lit, True)
-            candidates = [("self-training", self._self_trained(initial, degraded, inputs))]
+            candidates = [("self-training", self.self_trained(initial, degraded, inputs))]
 
         def decide() -> WeightFile:
             rivals = (adapted_repair(start), Repair(picture=lit))
@@ -157,7 +157,7 @@ class EnhancerTrainer:
 
         return ranks.broadcast_from_rank0(decide)
 
-    def _self_trained(self, initial: Enhancer, degraded: LabelledPool, inputs: str) -> Enhancer:
+    def self_trained(self, initial: Enhancer, degraded: LabelledPool, inputs: str) -> Enhancer:
         recipe, enhancer = self.recipe, copy.deepcopy(initial)
         clear = self.label(self.clear.sample(_REPLAYED_IMAGES), _CLEAR_LOOKS)
         key = digest(inputs, recipe.model_dump_json(include={"paired", "self_training"}))
