@@ -19,7 +19,7 @@ FORMAT_VERSION = 2
 # Files of version 1 do not record it, and nearly all detectors are trained at this size.
 _USUAL_SIZE = 640
 # Below this mean grey level, monitors that know flicker see some in a sound camera's lit streets.
-_NIGHT, _NIGHT_ALLOWANCE = 45, 2.5
+_NIGHT, _NIGHT_ALLOWANCE, _MOST_AT_NIGHT = 45, 2.5, 0.5
 
 
 class Condition(Settings, frozen=True):
@@ -76,14 +76,13 @@ class Calibration(Settings, frozen=True):
     def default(cls, monitor: WeightFile) -> "Calibration":
         """The healthy prototype and the threshold that a monitor was trained with."""
         threshold = monitor.about["threshold"]
+        at_night = max(min(_NIGHT_ALLOWANCE * threshold, _MOST_AT_NIGHT), threshold)
         knows_flicker = "corrupt" in monitor.about["architecture"]["regimes"]
         condition = Condition(
             name="default",
             frames=0,
             threshold=threshold,
-            night_threshold=max(min(_NIGHT_ALLOWANCE * threshold, 0.5), threshold)
-            if knows_flicker
-            else None,
+            night_threshold=at_night if knows_flicker else None,
             prototype=direction(monitor.tensors["prototype"]),
         )
         rate = monitor.about["recipe"]["false_alarm_rate"]

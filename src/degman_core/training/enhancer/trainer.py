@@ -152,8 +152,11 @@ class EnhancerTrainer:
 
         def decide() -> WeightFile:
             rivals = (adapted_repair(start), Repair(picture=lit))
-            before = [real_trials(self.engine(initial), held_out, rival) for rival in rivals]
-            return self._best(start, before, candidates, held_out, repair, _main_regimes(readings))
+            engine = self.engine(initial)
+            before, equalised = (real_trials(engine, held_out, rival) for rival in rivals)
+            return self._best(
+                start, before, equalised, candidates, held_out, repair, _main_regimes(readings)
+            )
 
         return ranks.broadcast_from_rank0(decide)
 
@@ -177,17 +180,18 @@ class EnhancerTrainer:
     def _best(
         self,
         start: WeightFile,
-        before: list[list[Trial]],
+        before: list[Trial],
+        equalised: list[Trial],
         candidates: list[tuple[str, Enhancer]],
         held_out: LabelledPool,
         repair: Repair,
         regimes: list[str],
     ) -> WeightFile:
-        """`before` holds the trials of the starting enhancer, and of the picture's repair alone."""
+        """`before` is by the starting enhancer, and `equalised` by the picture's repair alone."""
         trials = [
             real_trials(self.engine(enhancer), held_out, repair) for _, enhancer in candidates
         ]
-        gains = [real_gain(before[0], after) for after in trials]
+        gains = [real_gain(before, after) for after in trials]
         for (name, _), gain in zip(candidates, gains, strict=True):
             logger.info("%s: %+.2f objects a held-out frame", name, gain.mean())
         forced = self.recipe.adaptation == "unpaired" and self.recipe.unpaired.keep_last
@@ -195,7 +199,7 @@ class EnhancerTrainer:
         # The best of several is bound to look a little better.
         better = clearly_positive(gains[winner], min(len(gains), 2))
         # The witness is too unsure to show a gain over equalising, but does show a loss.
-        if not forced and (not better or clearly_positive(real_gain(trials[winner], before[1]), 2)):
+        if not forced and (not better or clearly_positive(real_gain(trials[winner], equalised), 2)):
             outcome = "Found nothing better than the starting enhancer, which is kept unchanged."
             return WeightFile("enhancer", {**start.about, "outcome": outcome}, start.tensors)
         name, best = candidates[winner]
