@@ -1,4 +1,4 @@
-# The shipped enhancer.
+# The shipped enhancer's schedule: see docs/weights.md.
 #   degman train enhancer --clear IMAGES --recipe training/enhancer-yolo11n.yaml
 paired:
   steps: 8000
