@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from pydantic import BaseModel
@@ -15,6 +15,8 @@ from degman_core.models.moments import CELL, cell_moments, cell_rows, moment_cou
 from degman_core.models.tensors import as_input, load_tensors
 from degman_core.models.weights import WeightFile
 
+_FILTERS, _FILTER_SIDE = 16, 4
+
 
 class EnhancerArchitecture(BaseModel, frozen=True, extra="forbid"):
     # Of each stem layer's output. The generators follow the last.
@@ -24,6 +26,8 @@ class EnhancerArchitecture(BaseModel, frozen=True, extra="forbid"):
     generators: int = 1
     width: int = 32
     code: int = 64
+    # What it tells the degradation by. The stem's maps take as long to pool as to compute.
+    reads: Literal["stem", "picture"] = "stem"
 
 
 class Tone(nn.Module):
@@ -59,6 +63,14 @@ def _spread_out(grid: Tensor) -> Tensor:
     return centre + above * place.clamp(max=0) + below * place.clamp(min=0)
 
 
+def _contrast_filters() -> nn.Conv2d:
+    """They start blind to brightness, and strong enough to show faint noise."""
+    filters = nn.Conv2d(3, _FILTERS, _FILTER_SIDE, _FILTER_SIDE, bias=False)
+    weight = torch.randn_like(filters.weight)
+    filters.weight.data = weight - weight.mean((1, 2, 3), keepdim=True)
+    return filters
+
+
 def _smooth(grid: Tensor) -> Tensor:
     return functional.avg_pool2d(grid, 3, 1, 1, count_include_pad=False)
 
@@ -74,7 +86,8 @@ class Enhancer(nn.Module):
     def __init__(self, architecture: EnhancerArchitecture, detector: Any) -> None:
         super().__init__()
         self.architecture = spec = architecture
-        moments = moment_count(spec.channels)
+        self.filters = _contrast_filters() if spec.reads == "picture" else None
+        moments = moment_count([_FILTERS] if self.filters else spec.channels)
         self.register_buffer("logit_penalty", torch.zeros(1))
         self.register_buffer("moment_mean", torch.zeros(moments))
         self.register_buffer("moment_spread", torch.ones(moments))
@@ -93,10 +106,12 @@ class Enhancer(nn.Module):
         return len(self.architecture.channels)
 
     def moments(self, image: Tensor, unrepaired: Sequence[Tensor]) -> Tensor:
+        if self.filters is not None:
+            return cell_moments(image, [self.filters(image)], [_FILTER_SIDE])
         return cell_moments(image, unrepaired[: self.depth], self.architecture.strides)
 
     def condition(self, image: Tensor, unrepaired: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """The toned image and the frame's code, from the cell moments that the monitor reads."""
+        """The toned image and the frame's code."""
         raw = self.moments(image, unrepaired)
         moments = (raw - self.moment_mean) / self.moment_spread
         cells = self.read_cell(moments)

@@ -21,6 +21,7 @@ from degman_core.models.detector import (
     with_rounding_noise,
 )
 from degman_core.models.enhancer import Enhancer, EnhancerArchitecture
+from degman_core.perception.repair import equalise
 from degman_core.training import ranks
 from degman_core.training.enhancer.head import has_anchors, label_loss, predict
 from degman_core.training.enhancer.labels import LabelledPool
@@ -71,7 +72,8 @@ def make_batch(
             if rng.random() < recipe.clean_share:
                 degraded.append(clean[-1])
             elif distant and rng.random() < recipe.weather_share:
-                degraded.append(_in_weather(shot, rng))
+                view = _in_weather(shot, rng)
+                degraded.append(equalise(view) if rng.random() < recipe.equalised_share else view)
             else:
                 degraded.append(shot.view(recipe.views.composition(rng), rng))
             labels.append(objects)
@@ -111,16 +113,13 @@ def new_enhancer(detector: Any, batches: Callable[[int], Batch], seed: int) -> E
     channels, strides = output_shapes(detector, len(STEM_TAPS))
     device = next(detector.parameters()).device
     enhancer = Enhancer(
-        EnhancerArchitecture(channels=tuple(channels), strides=tuple(strides)), detector
+        EnhancerArchitecture(channels=tuple(channels), strides=tuple(strides), reads="picture"),
+        detector,
     )
     enhancer.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     images = (normalise(batch.degraded.to(device)) for batch in generate(batches, range(16)))
-    moments = torch.cat(
-        [
-            enhancer.moments(image, run_layers(detector.model[: enhancer.depth], image))
-            for image in images
-        ]
-    )
+    with torch.no_grad():
+        moments = torch.cat([enhancer.moments(image, []) for image in images])
     enhancer.moment_mean, enhancer.moment_spread = moments.mean((0, 1)), moments.std((0, 1)) + 1e-3
     return enhancer
 

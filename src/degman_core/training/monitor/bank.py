@@ -54,10 +54,19 @@ def _join(parts: list[Pairs]) -> Pairs:
     return Pairs(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
 
+def kept_near(banks: list[Pairs], device: torch.device) -> list[Pairs]:
+    """On the GPU if they take under half of its free memory: it would wait for each upload."""
+    size = sum(bank.views.nbytes for bank in banks)
+    if device.type != "cuda" or 2 * size > torch.cuda.mem_get_info(device)[0]:
+        return banks
+    return [Pairs(*(column.to(device) for column in bank)) for bank in banks]
+
+
 def draw_batch(bank: Pairs, views: int, rng: np.random.Generator) -> Pairs:
     """This rank's share of a batch, in whole groups, so that pairs keep their negatives."""
     total = len(bank.views) // GROUP
     each = min(ranks.share(views // GROUP), total // ranks.count())
     groups = rng.choice(total, (ranks.count(), each), replace=False)[ranks.rank()]
     rows = torch.from_numpy((groups[:, None] * GROUP + np.arange(GROUP)).ravel())
+    rows = rows.to(bank.views.device)
     return Pairs(*(column.index_select(0, rows) for column in bank))

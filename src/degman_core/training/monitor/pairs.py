@@ -20,6 +20,8 @@ from degman_core.training.views import Shot, ViewRecipe, half_crop
 GROUP = 4
 # A few damaged rows change little of the picture, yet the stream is broken.
 _LEAST_CORRUPT_DAMAGE = 0.45
+# Rows that repeat a black sky change nothing, and must not teach that night is damage.
+_MOST_CORRUPT_GAIN = 6
 _RECORDED_SHARE, _MASKED_SHARE = 0.4, 0.08
 
 
@@ -78,7 +80,7 @@ def _row(shot: Shot, turns: int, composition: Composition, rng: Generator) -> Pa
     view, *masks = shot.covered_view(composition, rng)
     harm = damage(shot.view([], rng), view) if composition else 0.0
     if "corrupt" in regimes:
-        harm = max(harm, _LEAST_CORRUPT_DAMAGE)
+        harm = max(harm, min(_LEAST_CORRUPT_DAMAGE, _MOST_CORRUPT_GAIN * harm))
     if rng.random() < _RECORDED_SHARE:
         view = _recorded(view, rng)
     if rng.random() < _MASKED_SHARE:

@@ -24,7 +24,7 @@ from degman_core.training.images import ImagePool
 from degman_core.training.loading import generate
 from degman_core.training.loop import descend, fit, has_fast_bf16
 from degman_core.training.monitor import retention
-from degman_core.training.monitor.bank import BATCH_GROUPS, build_bank, draw_batch
+from degman_core.training.monitor.bank import BATCH_GROUPS, build_bank, draw_batch, kept_near
 from degman_core.training.monitor.joint import DetectionTask
 from degman_core.training.monitor.loss import monitor_loss
 from degman_core.training.monitor.pairs import GROUP, Pairs, make_pairs
@@ -146,7 +146,7 @@ class MonitorTrainer:
         return build_bank(folder, self.recipe.cached_views, kinds, make, reader)
 
     def fit_cached(self, banks: list[Pairs]) -> None:
-        recipe = self.recipe
+        recipe, banks = self.recipe, kept_near(banks, self.device)
         optimiser = torch.optim.AdamW(
             self.monitor.parameters(), recipe.learning_rate, weight_decay=0.1, fused=True
         )
