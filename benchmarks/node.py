@@ -134,8 +134,12 @@ def inject_faults(rig: Rig, cameras: dict[str, RawCamera], minutes: float) -> No
     end, node = time.monotonic() + 60 * minutes, psutil.Process(rig.process.pid)
     for turn, (title, fault) in enumerate(itertools.cycle(faults.FAULTS.items())):
         name, camera = next(pair for pair in cameras.items() if type(pair[1]) is fault.camera)
-        rig.wait_safe(True, seconds=60)
-        problems["closed while healthy"] += not rig.stays_safe(30, name)
+        opened = rig.wait_safe(True, seconds=60)
+        if not rig.stays_safe(30, name):
+            causes = {
+                (n, s["cause"]) for n in cameras for s in rig.statuses(opened, n) if s["cause"]
+            }
+            problems[f"closed while healthy, before {title}: {sorted(causes)}"] += 1
         memory.append(node.memory_info().rss / 1e6)
         if time.monotonic() > end and turn >= len(faults.FAULTS):
             break

@@ -121,6 +121,8 @@ class MonitorNode(LifecycleNode):
             hurry, offer = self._heartbeat.hurry, self._calibrations[name].offer
             links = Links(self, self._outputs[name], self._worker, motion, hurry, offer)
             self._feeds[name] = Feed(self.vehicle.topic(name), policy, links)
+        # A full collection over the libraries' objects would hold up a frame for a tenth of a second.
+        gc.freeze()
 
     def _stop(self) -> None:
         for source in self._sources():
@@ -133,6 +135,7 @@ class MonitorNode(LifecycleNode):
             self._worker.close()
         self._policies, self._worker = {}, None
         # An engine's memory and threads hang on a few small objects, in cycles.
+        gc.unfreeze()
         gc.collect()
 
     def _sources(self) -> list[Feed | Odometry]:

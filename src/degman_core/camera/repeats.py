@@ -12,7 +12,7 @@ from degman_core.camera.tiles import change
 
 # Drivers that hang replay their ring of buffers. A longer loop is taken for a looping recording.
 LONGEST_LOOP = 8
-_SAMPLED_BYTES = 1 << 18
+_SAMPLED_BYTES = 1 << 15
 # In grey levels, over this share of the view: more than a shaking mount or a blinker changes.
 _JUMP, _OF_THE_VIEW = 2.5, 0.7
 _MUCH_NEARER = 0.3

@@ -70,12 +70,15 @@ def _between(model: Any, given: list[str], wanted: list[str], kind: Any) -> Any:
         shape = np.array([0, 0, -1, ports[name].partial_shape[1].get_length()])
         places = ops.reshape(ops.convert(parameter, _FLOAT), shape, True)
         handed = ops.transpose(places, np.array([0, 3, 1, 2])).output(0)
-        for consumer in ports[name].get_target_inputs():
+        consumers = ports[name].get_target_inputs()
+        if any(consumer.get_node().get_type_name() == "AvgPool" for consumer in consumers):
+            handed = _channels_last(handed)
+        for consumer in consumers:
             consumer.replace_source_output(handed)
         parameters.append(parameter)
     results = []
     for name in wanted:
-        port = ports[name]
+        port = _channels_last(ports[name]) if name.startswith("repaired") else ports[name]
         if name.startswith(_MAPS):
             places = ops.transpose(port, np.array([0, 2, 3, 1]))
             port = ops.convert(ops.reshape(places, np.array([0, 0, -1]), True), kind).output(0)
@@ -89,6 +92,12 @@ def _between(model: Any, given: list[str], wanted: list[str], kind: Any) -> Any:
     for port, name in zip(stage.outputs, wanted, strict=True):
         port.get_tensor().set_names({name})
     return stage
+
+
+def _channels_last(port: Any) -> Any:
+    """An identity convolution. Without one OpenVINO reorders a map at the edge of a stage."""
+    ones = np.ones((port.partial_shape[1].get_length(), 1, 1, 1, 1), np.float32)
+    return ops.group_convolution(port, ones, [1, 1], [0, 0], [0, 0], [1, 1]).output(0)
 
 
 def _rows_shape(port: Any) -> Any:
