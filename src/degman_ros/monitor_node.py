@@ -121,7 +121,7 @@ class MonitorNode(LifecycleNode):
             hurry, offer = self._heartbeat.hurry, self._calibrations[name].offer
             links = Links(self, self._outputs[name], self._worker, motion, hurry, offer)
             self._feeds[name] = Feed(self.vehicle.topic(name), policy, links)
-        # A full collection over the libraries' objects would hold up a frame for a tenth of a second.
+        # A full collection over the libraries' objects holds up a frame for about 0.1 s.
         gc.freeze()
 
     def _stop(self) -> None:

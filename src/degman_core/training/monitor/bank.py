@@ -62,6 +62,13 @@ def kept_near(banks: list[Pairs], device: torch.device) -> list[Pairs]:
     return [Pairs(*(column.to(device) for column in bank)) for bank in banks]
 
 
+def mirrored(pairs: Pairs) -> Pairs:
+    """Grids with their cells in reverse order along each row: new layouts at no cost."""
+    # The last two values are the cell's place.
+    views = torch.cat([pairs.views[:, :-2].flip(3), pairs.views[:, -2:]], 1)
+    return pairs._replace(views=views, masks=pairs.masks.flip(3), turns=-pairs.turns % 4)
+
+
 def draw_batch(bank: Pairs, views: int, rng: np.random.Generator) -> Pairs:
     """This rank's share of a batch, in whole groups, so that pairs keep their negatives."""
     total = len(bank.views) // GROUP

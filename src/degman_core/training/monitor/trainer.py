@@ -24,7 +24,13 @@ from degman_core.training.images import ImagePool
 from degman_core.training.loading import generate
 from degman_core.training.loop import descend, fit, has_fast_bf16
 from degman_core.training.monitor import retention
-from degman_core.training.monitor.bank import BATCH_GROUPS, build_bank, draw_batch, kept_near
+from degman_core.training.monitor.bank import (
+    BATCH_GROUPS,
+    build_bank,
+    draw_batch,
+    kept_near,
+    mirrored,
+)
 from degman_core.training.monitor.joint import DetectionTask
 from degman_core.training.monitor.loss import monitor_loss
 from degman_core.training.monitor.pairs import GROUP, Pairs, make_pairs
@@ -152,6 +158,8 @@ class MonitorTrainer:
         )
 
         def update(pairs: Pairs, step: int) -> Tensor:
+            if recipe.readout == "grid" and torch.rand(()) < 0.5:
+                pairs = mirrored(pairs)
             readings = pairs.views.to(self.device, torch.float32)
             if recipe.readout == "grid":
                 readings = readings.contiguous(memory_format=torch.channels_last)
