@@ -13,6 +13,7 @@ import pytest
 
 from degman_core.messages.bags import BagDialect
 from ros import faults
+from ros.cameras import JpegCamera, RawCamera, VideoCamera
 from ros.rig import Rig, wait_for
 
 ROOT = Path(__file__).parents[2]
@@ -141,6 +142,22 @@ def test_the_monitors_launch_file(launch, kitti_tracks):
             rig.wait_fault(fault)
             faults.clear(rig, camera)
     assert rig.process.returncode == 0
+
+
+@needs_launch
+@pytest.mark.parametrize("driver", [RawCamera, JpegCamera, VideoCamera])
+def test_each_camera_fault_closes_a_launched_gate(launch, kitti_tracks, driver):
+    with launch("monitor", "detector:=none") as rig:
+        camera = rig.camera(kitti_tracks, driver=driver)
+        rig.wait_active()
+        for title, fault in faults.FAULTS.items():
+            if fault.camera is driver and "inference" not in fault.named:
+                rig.wait_safe(True, seconds=60)
+                assert rig.stays_safe(20), title
+                began = fault.inject(rig, camera)
+                assert rig.wait_safe(False, began) - began <= fault.within, title
+                rig.wait_fault(fault)
+                faults.clear(rig, camera)
 
 
 @needs_launch
