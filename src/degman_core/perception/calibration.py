@@ -18,16 +18,12 @@ from degman_core.storage import atomic_write
 FORMAT_VERSION = 2
 # Files of version 1 do not record it, and nearly all detectors are trained at this size.
 _USUAL_SIZE = 640
-# Below this mean grey level, monitors that know flicker see some in a sound camera's lit streets.
-_NIGHT, _NIGHT_ALLOWANCE, _MOST_AT_NIGHT = 45, 2.5, 0.5
 
 
 class Condition(Settings, frozen=True):
     name: str
     frames: int = Field(ge=0)
     threshold: float = Field(gt=0, lt=2)
-    # Takes its place for frames at night.
-    night_threshold: float | None = Field(None, gt=0, lt=2)
     # What its footage was like: the range of mean grey levels, the least retention, and the
     # regimes that the uncalibrated monitor named. Version 1 has none of them.
     brightness: tuple[float, float] = (0, 255)
@@ -49,13 +45,9 @@ class Condition(Settings, frozen=True):
     def s_deg(self, reading: Reading) -> float:
         return max(float(manifold.s_deg(reading.embedding, np.array(self.prototype))), 0.0)
 
-    def threshold_for(self, reading: Reading) -> float:
-        at_night = self.night_threshold if reading.brightness < _NIGHT else None
-        return at_night or self.threshold
-
     def ratio(self, reading: Reading) -> float:
         """Above 1 the frame is degraded."""
-        return self.s_deg(reading) / self.threshold_for(reading)
+        return self.s_deg(reading) / self.threshold
 
     def resembles(self, reading: Reading, unusual: bool) -> bool:
         known = not unusual or self.regimes is None or reading.likeliest in self.regimes
@@ -75,14 +67,10 @@ class Calibration(Settings, frozen=True):
     @classmethod
     def default(cls, monitor: WeightFile) -> "Calibration":
         """The healthy prototype and the threshold that a monitor was trained with."""
-        threshold = monitor.about["threshold"]
-        at_night = max(min(_NIGHT_ALLOWANCE * threshold, _MOST_AT_NIGHT), threshold)
-        knows_flicker = "corrupt" in monitor.about["architecture"]["regimes"]
         condition = Condition(
             name="default",
             frames=0,
-            threshold=threshold,
-            night_threshold=at_night if knows_flicker else None,
+            threshold=monitor.about["threshold"],
             prototype=direction(monitor.tensors["prototype"]),
         )
         rate = monitor.about["recipe"]["false_alarm_rate"]
@@ -96,9 +84,7 @@ class Calibration(Settings, frozen=True):
         import yaml
 
         text = yaml.safe_dump(
-            self.model_dump(mode="json", exclude={"conditions": {"__all__": {"night_threshold"}}}),
-            default_flow_style=None,
-            sort_keys=False,
+            self.model_dump(mode="json"), default_flow_style=None, sort_keys=False
         )
         with atomic_write(Path(path).expanduser()) as scratch:
             scratch.write_text(text, "utf-8")

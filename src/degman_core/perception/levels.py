@@ -19,7 +19,7 @@ _MOST_LOST = 0.5
 # Dirt on the sky counts for little, but this much of the view counts wherever it is.
 _ANYWHERE = 2.5
 _UNSAFE_SHARE = 0.5
-_SURELY_ROTATED = 0.8
+_SURELY_ROTATED = 0.7
 # In fog, the halos of lamps pass for a film on up to this share of the lens.
 _HALOS = 0.35
 

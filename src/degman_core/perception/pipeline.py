@@ -95,7 +95,7 @@ class Pipeline:
         repair = repair_for(settings.enhance, self.model.enhancer, reading, unusual)
         found = self._detect(job, first, repair) if job.detect else Detections.empty()
         condition = self._calibration.condition_for(reading, usual)
-        s_deg, threshold = condition.s_deg(reading), condition.threshold_for(reading)
+        s_deg, threshold = condition.s_deg(reading), condition.threshold
         soiling = reading.soiling
         level, regime = level_and_regime(reading, unusual, s_deg > threshold, settings)
         return Result(
