@@ -70,9 +70,12 @@ def test_each_fault_closes_it_for_good(play, clip, name):
 
 
 @pytest.mark.parametrize("name", ["frozen under a clock", "lower half frozen", "upper half frozen"])
-def test_a_freeze_outlasts_the_key_frames_of_h264(play, clip, encode, name):
+def test_a_freeze_outlasts_the_key_frames_of_h264(monitor_alone, configured, clip, encode, name):
     images, rate, start = clip
-    assert_closes(play(encode(broken(images, name, start), rate, crf=28)), {"frozen"})
+    # So compressed, KITTI's first frames pass for wet, and the gate would open too late.
+    pipeline = configured(monitor_alone, max_soiling=0.3)
+    played = watch(pipeline, encode(broken(images, name, start), rate, crf=28))
+    assert_closes({scored.frame.stamp: verdict for scored, verdict in played}, {"frozen"})
 
 
 @pytest.mark.parametrize("length", [1, 2, 4, LONGEST_LOOP])

@@ -33,7 +33,7 @@ def test_real_mud_is_flagged_and_mapped(each_monitor, data):
             share, level = read_image(path).any(2).mean(), each_monitor(frame.image).level
             assert share < 0.1 or level != "nominal", frame.name
             assert share < 0.6 or level == "unsafe", frame.name
-    assert float(soiling_report(each_monitor, source, data / "soiling/masks").split()[1]) > 0.55
+    assert float(soiling_report(each_monitor, source, data / "soiling/masks").split()[1]) > 0.62
 
 
 def test_wet_glass_is_soiled_and_dry_glass_is_not(each_monitor, data):
@@ -41,7 +41,7 @@ def test_wet_glass_is_soiled_and_dry_glass_is_not(each_monitor, data):
         [each_monitor(image).fault for image in open_source(data / "raindrops" / name).images()]
         for name in ("wet", "dry")
     )
-    assert wet.count("soiled") >= 5
+    assert wet.count("soiled") >= 6
     assert {*dry} == {"none"}
 
 
@@ -79,4 +79,4 @@ def test_dirt_that_stays_needs_cleaning_and_a_wiper_does_not(monitor_alone, high
 def test_a_road_camera_that_is_not_upright_is_flagged(loaded, data, kitti, highway, quarters):
     frames = [*kitti[::4], *highway[::50]]
     faults = [loaded(np.ascontiguousarray(np.rot90(frame, quarters))).fault for frame in frames]
-    assert faults.count("rotated") >= (0.5 if quarters == 2 else 0.85) * len(frames)
+    assert faults.count("rotated") >= (0.7 if quarters == 2 else 0.85) * len(frames)

@@ -28,9 +28,10 @@ _MOST_BAD_SHARE = 0.2
 # A frame is not like the rest if its score is this many times that which 75% stay under. Healthy
 # scores have a long tail, so it must also be over this share of the monitor's own threshold.
 _FENCE, _BULK, _TAIL = 2.5, 0.75, 1.15
-# The monitor is sure of a frame that is beyond this S_deg and below this retention. A camera that
-# is only unusual is one or the other, and in these regimes it may be both.
-_FAR, _HARMED, _MOST_SURE_SHARE = 0.45, 0.92, 0.4
+# The monitor is sure of a frame that is beyond one of these S_deg and below the retention beside
+# it. A camera that is only unusual is one or the other, and in these regimes it may be both.
+_FAR, _MOST_SURE_SHARE = 0.45, 0.3
+_SURE = ((_FAR, 0.75), (0.65, 0.92))
 _A_CAMERAS_OWN = ("dark", "colour")
 _PICTURES = 8
 _TRIED_FAULTS = ("fog", "lens_blur", "sensor_noise", "low_light", "overexposure", "dirt", "film")
@@ -159,7 +160,8 @@ def _excusable(
     harmed: Counter[str] = Counter()
     keep = []
     for reading in readings:
-        far = default.s_deg(reading) > _FAR
+        s_deg = 0 if reading.likeliest in _A_CAMERAS_OWN else default.s_deg(reading)
+        far = s_deg > _FAR
         regime = inexcusable(reading, default.ratio(reading) > 1, settings)
         if reading.blank:
             faults["show no scene"] += 1
@@ -167,7 +169,9 @@ def _excusable(
             faults[_WHY[regime]] += 1
         elif regime and far:
             faults[f"have lost most of their detections to {regime}"] += 1
-        if far and reading.retention < _HARMED and reading.likeliest not in _A_CAMERAS_OWN:
+        if regime not in _WHY and any(
+            s_deg > least and reading.retention < most for least, most in _SURE
+        ):
             harmed[f"are surely degraded, by {reading.likeliest}"] += 1
         # A view without objects can have a low retention too, and is no reason to refuse.
         keep.append(regime is None or not (far or reading.blank or regime in _WHY))

@@ -12,9 +12,9 @@ from degman_core.perception.levels import Reading
 DARK = 65
 # What real weather is named.
 _WEATHER = {"fog", "precipitation", "blur", "glare", "blocked"}
-# The enhancer only disturbs frames that keep more than this, and in fog it beats equalising
-# only once most is lost.
-_MOST_RETENTION, _MOST_RETENTION_IN_FOG = 0.9, 0.5
+# The enhancer only disturbs frames that keep more than this, and in real fog, rain or snow it
+# beats equalising only once most is lost.
+_MOST_RETENTION, _MOST_RETENTION_IN_WEATHER = 0.9, 0.5
 
 
 class Repair(NamedTuple):
@@ -50,7 +50,7 @@ def repair_for(mode: str, enhancer: WeightFile | None, reading: Reading, unusual
         return Repair(enhancer is None, enhancer is not None)
     if dark:
         return Repair()
-    most = _MOST_RETENTION_IN_FOG if regime == "fog" else _MOST_RETENTION
+    most = _MOST_RETENTION_IN_WEATHER if regime in ("fog", "precipitation") else _MOST_RETENTION
     if enhancer and regime in enhancer.about["regimes"] and reading.retention < most:
         return Repair(features=True)
     return Repair(picture=regime in _WEATHER)
