@@ -15,7 +15,9 @@ from degman_core.models.weights import SHIPPED, WeightFile
 from degman_core.training import loop
 from degman_core.training.enhancer_recipe import EnhancerRecipe
 from degman_core.training.images import ImagePool
+from degman_core.training.monitor.bank import mirrored
 from degman_core.training.monitor.loss import nt_xent
+from degman_core.training.monitor.pairs import Pairs
 from degman_core.training.monitor.recipe import MonitorRecipe
 from degman_core.training.monitor.trainer import MonitorTrainer
 
@@ -53,6 +55,15 @@ def test_held_out_images_are_whole_stretches_of_a_video():
     assert sorted(kept + held) == [*range(600)]
     assert len(held) == 50
     assert (np.diff(held) > 1).sum() == 1
+
+
+def test_mirroring_moves_the_cells_with_their_masks_and_leaves_the_places():
+    views, masks = torch.rand(4, 5, 2, 3), torch.rand(4, 2, 2, 3)
+    after = mirrored(Pairs(views, None, None, masks, torch.arange(4), None))
+    assert torch.equal(after.views[:, :3, :, 0], views[:, :3, :, 2])
+    assert torch.equal(after.masks[..., 0], masks[..., 2])
+    assert torch.equal(after.views[:, 3:], views[:, 3:])
+    assert after.turns.tolist() == [0, 3, 2, 1]
 
 
 def test_nt_xent_has_the_papers_value():

@@ -39,7 +39,7 @@ from degman_core.training.monitor.taps import architecture_for
 from degman_core.training.views import Shot
 
 # Independent random streams.
-_BANK, _DRAWS, _LIVE, _HEALTHY, _SCENES = range(5)
+_BANK, _DRAWS, _LIVE, _HEALTHY, _SCENES, _MIRRORS = range(6)
 _VIEW_FIELDS = {"seed", "taps", "readout", "views", "frame_sizes", "teacher"}
 _VIEW_FIELDS |= {"pristine_share", "hard_negative_share", "rotated_share"}
 _LIVE_FIELDS = {"form", "live_steps", "live_batch", "live_learning_rate", "detection_weight"}
@@ -158,7 +158,7 @@ class MonitorTrainer:
         )
 
         def update(pairs: Pairs, step: int) -> Tensor:
-            if recipe.readout == "grid" and torch.rand(()) < 0.5:
+            if recipe.readout == "grid" and self.rng(_MIRRORS, step).random() < 0.5:
                 pairs = mirrored(pairs)
             readings = pairs.views.to(self.device, torch.float32)
             if recipe.readout == "grid":
