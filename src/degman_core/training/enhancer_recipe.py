@@ -50,7 +50,6 @@ class PairedRecipe(Schedule, frozen=True):
     clean_share: float = Field(0.05, ge=0, lt=1)
     distant_share: float = Field(0.5, ge=0, le=1, description="Mosaics of shrunken images.")
     weather_share: float = Field(0.85, ge=0, le=1, description="Of those, the share in weather.")
-    equalised_share: float = Field(0, ge=0, le=1, description="Of those, the share after CLAHE.")
     never_repair: tuple[str, ...] = Field(
         ("dark",), description="Real dark frames gain nothing, although synthetic ones do."
     )

@@ -21,7 +21,6 @@ from degman_core.models.detector import (
     with_rounding_noise,
 )
 from degman_core.models.enhancer import Enhancer, EnhancerArchitecture
-from degman_core.perception.repair import equalise
 from degman_core.training import ranks
 from degman_core.training.enhancer.head import has_anchors, label_loss, predict
 from degman_core.training.enhancer.labels import LabelledPool
@@ -72,8 +71,7 @@ def make_batch(
             if rng.random() < recipe.clean_share:
                 degraded.append(clean[-1])
             elif distant and rng.random() < recipe.weather_share:
-                view = _in_weather(shot, rng)
-                degraded.append(equalise(view) if rng.random() < recipe.equalised_share else view)
+                degraded.append(_in_weather(shot, rng))
             else:
                 degraded.append(shot.view(recipe.views.composition(rng), rng))
             labels.append(objects)
