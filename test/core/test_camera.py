@@ -42,6 +42,12 @@ def test_a_dropout_and_a_slow_camera_are_not_blamed_on_inference(camera, latency
         assert {(verdict.safe, verdict.fault) for verdict in verdicts} == {(False, "no_frames")}
 
 
+def test_a_short_dropout_is_not_blamed_on_the_frame_that_ends_it(camera):
+    camera.arrive(2.35)
+    assert camera.verdict(2.55).fault == "no_frames"
+    assert camera.verdict(2.75).fault == "inference"
+
+
 def test_frames_that_fall_behind_close_it(camera):
     for index in range(21, 30):
         stamps = Stamps(1e9 + index / 10 - 0.8 * (index > 25), 1e9 + index / 10)

@@ -61,8 +61,8 @@ class Camera:
         """Under overload a frame `replaces` one that is dropped. `data` shows loops in those."""
         self._arrivals += 1
         timeout = self.gate.settings.timeout
-        # After a gap the gate is closed already, and the camera is the cause.
-        due, self._arrived = now + timeout / (4 if now - self._arrived <= timeout else 1), now
+        # Inference is the cause only once it has taken longer than the camera did.
+        due, self._arrived = now + min(max(now - self._arrived, timeout / 4), timeout), now
         self._overdue[self._arrivals] = self._overdue.pop(replaces.number, due) if replaces else due
         replayed = data is not None and self._bytes.observe(data) == Repeat.OLDER
         return Arrival(
