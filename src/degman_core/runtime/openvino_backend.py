@@ -20,7 +20,7 @@ from degman_core.runtime.spec import GraphSpec, Inputs, Outputs, Variant, typed
 
 _TYPES = {"fp32": openvino.Type.f32, "fp16": openvino.Type.f16, "bf16": openvino.Type.bf16}
 # Goes up when `cut_stages` gives other stages.
-_STAGES = 3
+_STAGES = 4
 
 
 class OpenVinoBackend:

@@ -36,7 +36,7 @@ def cut_stages(graph: ExportedGraph, size: Size | None, kind: Any) -> dict[str, 
     def cut(variant: Variant, given: list[str], wanted: list[str]) -> Any:
         model = CORE.read_model(graph.onnx(variant))
         model.reshape(spec.input_shapes(size, 1))
-        return _between(model, given, wanted, kind)
+        return _between(model, given, wanted, kind, variant == Variant.ENHANCED)
 
     def read_by(*names: str) -> list[str]:
         inputs = {port.any_name for name in {*names} & {*stages} for port in stages[name].inputs}
@@ -60,7 +60,8 @@ def cut_stages(graph: ExportedGraph, size: Size | None, kind: Any) -> dict[str, 
     return stages
 
 
-def _between(model: Any, given: list[str], wanted: list[str], kind: Any) -> Any:
+def _between(model: Any, given: list[str], wanted: list[str], kind: Any, pools: bool) -> Any:
+    """`pools` says that the stage itself, and not only the monitor, may pool what it is given."""
     ports = {
         name: model.output(name).node.input_value(0) for name in dict.fromkeys([*given, *wanted])
     }
@@ -71,7 +72,7 @@ def _between(model: Any, given: list[str], wanted: list[str], kind: Any) -> Any:
         places = ops.reshape(ops.convert(parameter, _FLOAT), shape, True)
         handed = ops.transpose(places, np.array([0, 3, 1, 2])).output(0)
         consumers = ports[name].get_target_inputs()
-        if any(consumer.get_node().get_type_name() == "AvgPool" for consumer in consumers):
+        if pools and any(user.get_node().get_type_name() == "AvgPool" for user in consumers):
             handed = _channels_last(handed)
         for consumer in consumers:
             consumer.replace_source_output(handed)
