@@ -119,21 +119,31 @@ def cameras(
 
 
 @app.command
-def soak(footage: Path, detector: str = "yolo11n.pt", minutes: float = 30) -> None:
-    """Each fault in turn, on a raw, a JPEG or an H.264 camera, with healthy stretches between."""
-    names = {RawCamera: "raw", JpegCamera: "jpeg", VideoCamera: "video"}
-    with _rig(detector, None, cameras=[*names.values()]) as rig:
-        for driver, name in names.items():
-            size = (1280, 720) if driver is RawCamera else (640, 360)
-            rig.camera(_frames(footage, size), name, driver)
-        inject_faults(rig, dict(zip(names.values(), rig.cameras, strict=True)), minutes)
+def soak(
+    footage: Path,
+    detector: str = "yolo11n.pt",
+    minutes: float = 30,
+    cameras: tuple[str, ...] = ("raw", "jpeg", "video"),
+) -> None:
+    """Each fault of these cameras in turn, with healthy stretches between.
+
+    The drivers run on this machine too. Leave cameras out where it cannot serve them all.
+    """
+    drivers = {"raw": RawCamera, "jpeg": JpegCamera, "video": VideoCamera}
+    with _rig(detector, None, cameras=[*cameras]) as rig:
+        for name in cameras:
+            size = (1280, 720) if name == "raw" else (640, 360)
+            rig.camera(_frames(footage, size), name, drivers[name])
+        inject_faults(rig, dict(zip(cameras, rig.cameras, strict=True)), minutes)
 
 
 def inject_faults(rig: Rig, cameras: dict[str, RawCamera], minutes: float) -> None:
     reactions, memory, problems = defaultdict(list), [], Counter[str]()
     end, node = time.monotonic() + 60 * minutes, psutil.Process(rig.process.pid)
-    for turn, (title, fault) in enumerate(itertools.cycle(faults.FAULTS.items())):
-        name, camera = next(pair for pair in cameras.items() if type(pair[1]) is fault.camera)
+    names = {type(camera): name for name, camera in cameras.items()}
+    chosen = [(title, fault) for title, fault in faults.FAULTS.items() if fault.camera in names]
+    for turn, (title, fault) in enumerate(itertools.cycle(chosen)):
+        camera = cameras[name := names[fault.camera]]
         opened = rig.wait_safe(True, seconds=60)
         if not rig.stays_safe(30, name):
             causes = {
@@ -141,7 +151,7 @@ def inject_faults(rig: Rig, cameras: dict[str, RawCamera], minutes: float) -> No
             }
             problems[f"closed while healthy, before {title}: {sorted(causes)}"] += 1
         memory.append(node.memory_info().rss / 1e6)
-        if time.monotonic() > end and turn >= len(faults.FAULTS):
+        if time.monotonic() > end and turn >= len(chosen):
             break
         began = fault.inject(rig, camera)
         try:

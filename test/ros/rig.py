@@ -1,5 +1,6 @@
 """A camera and a consumer in this process, around a degman node in another."""
 
+import gc
 import itertools
 import os
 import signal
@@ -75,9 +76,13 @@ class Rig:
             self.process = subprocess.Popen(command, stdout=log, stderr=subprocess.STDOUT)
 
     def __enter__(self):
+        # A full collection over the recorded messages stops every camera for tenths of a second.
+        self._thresholds = gc.get_threshold()
+        gc.set_threshold(*self._thresholds[:2], 1 << 30)
         return self
 
     def __exit__(self, failure, *_):
+        gc.set_threshold(*self._thresholds)
         for camera in filter(None, [*self.cameras, self.intruder]):
             camera.stop()
         self.process.send_signal(signal.SIGINT)

@@ -225,14 +225,19 @@ def test_six_cameras_run_from_the_shipped_config_and_only_the_required_stop_the_
         rig.wait_active()
         cameras = {name: rig.camera(small, name, rate=4) for name in names[:5]}
         rig.wait_safe(True, seconds=60)
-        rig.wait_safe(True, camera="rear")
+        for name in cameras:
+            rig.wait_safe(True, seconds=60, camera=name)
         assert rig.wait_cause("nothing publishes", "rear_right")["required"] == "false"
 
         faults.FAULTS["capped"].inject(rig, cameras["rear"])
         rig.wait_safe(False, camera="rear")
         assert rig.stays_safe(3, "front")
-        gate, *entries = rig.next("diagnostics").status
-        assert [entry.level[0] for entry in (gate, *entries)] == [0, 0, 0, 0, 2, 0, 3]
+
+        def levels():
+            return [entry.level[0] for entry in rig.next("diagnostics").status]
+
+        # On a busy machine, a camera that is not required may have to wait its turn.
+        wait_for(lambda: levels() == [0, 0, 0, 0, 2, 0, 3], 60, "each camera's level")
 
         faults.FAULTS["capped"].inject(rig, cameras["front_left"])
         rig.wait_safe(False)
