@@ -53,7 +53,7 @@ def test_bad_frames_are_named_and_neither_they_nor_the_dark_cost_sensitivity(
     (healthy,) = pipeline.calibrate(day, 0.02).conditions
     caught = flagged(pipeline, fog)
     assert caught >= 0.8
-    assert flagged(pipeline, bdd) <= 0.08
+    assert flagged(pipeline, bdd) <= 0.06
     assert healthy.caught_from["fog"] <= 3
     assert f"fog {healthy.caught_from['fog']}" in describe(healthy)
 
@@ -67,6 +67,16 @@ def test_bad_frames_are_named_and_neither_they_nor_the_dark_cost_sensitivity(
     usable = [f for f in spoilt(day[60:90], "darken", 5.7) if pipeline.read(f).retention >= 0.5]
     assert len(usable) >= 15
     assert flagged(pipeline, usable) <= 0.25
+
+
+def test_fog_too_mild_to_be_flagged_does_not_stretch_the_threshold(monitor_alone, day, fog):
+    default, settings = monitor_alone.calibration.conditions[0], monitor_alone.settings
+    footage = Footage(monitor_alone.read).extend(day)
+    healthy = fit_condition("day", footage, default, settings, 0.01)
+    mild = [frame for frame in fog if default.ratio(monitor_alone.read(frame)) < 1.1]
+    assert 4 <= len(mild) <= 11
+    mixed = fit_condition("day", footage.extend(mild[::2]), default, settings, 0.01)
+    assert mixed.threshold == pytest.approx(healthy.threshold, rel=0.12)
 
 
 @pytest.mark.parametrize(

@@ -70,11 +70,9 @@ def test_each_fault_closes_it_for_good(play, clip, name):
 
 
 @pytest.mark.parametrize("name", ["frozen under a clock", "lower half frozen", "upper half frozen"])
-def test_a_freeze_outlasts_the_key_frames_of_h264(monitor_alone, configured, clip, encode, name):
+def test_a_freeze_outlasts_the_key_frames_of_h264(monitor_alone, clip, encode, name):
     images, rate, start = clip
-    # So compressed, KITTI's first frames pass for wet, and the gate would open too late.
-    pipeline = configured(monitor_alone, max_soiling=0.3)
-    played = watch(pipeline, encode(broken(images, name, start), rate, crf=28))
+    played = watch(monitor_alone, encode(broken(images, name, start), rate, crf=28))
     assert_closes({scored.frame.stamp: verdict for scored, verdict in played}, {"frozen"})
 
 

@@ -44,4 +44,4 @@ def test_its_calibrations_hold_under_the_shipped_monitors(request, configured, d
     )
     assert fog >= 0.8
     # The one with two conditions was made for 5%, on as few as 100 frames.
-    assert healthy <= (0.18 if name == "day-and-dark" else 0.08)
+    assert healthy <= (0.15 if name == "day-and-dark" else 0.04)

@@ -1,12 +1,16 @@
 """Dirt and water on the lens: in one frame, and over time."""
 
+from itertools import islice
+
 import cv2
 import numpy as np
 import pytest
 
+from degman_core.evaluation.faults import impaired_frames
 from degman_core.evaluation.soiling import soiling_report
 from degman_core.frames import open_source
 from degman_core.frames.files import read_image
+from degman_core.survival import survivors
 from degman_core.watch import watch
 from footage import stream
 
@@ -80,3 +84,19 @@ def test_a_road_camera_that_is_not_upright_is_flagged(loaded, data, kitti, highw
     frames = [*kitti[::4], *highway[::50]]
     faults = [loaded(np.ascontiguousarray(np.rot90(frame, quarters))).fault for frame in frames]
     assert faults.count("rotated") >= (0.7 if quarters == 2 else 0.85) * len(frames)
+
+
+def test_retention_behind_a_blob_is_about_what_survives(configured, loaded, data):
+    pipeline, rng, pairs = configured(loaded, enhance="off"), np.random.default_rng(0), []
+    for image in islice(open_source(data / "bdd/images/train").images(), 20):
+        clean = pipeline(image).detections
+        covered = pipeline(impaired_frames(image, clean, rng)["blob over 20%"])
+        kept, count = survivors(clean, covered.detections)
+        pairs += [(covered.retention, kept / count)] if count else []
+    estimated, survived = np.mean(pairs, 0)
+    assert estimated == pytest.approx(survived, abs=0.1)
+
+
+def test_dashboards_and_reflections_are_neither_corrupt_nor_soiled(monitor_alone, data):
+    for image in open_source(data / "bdd/images/train").images():
+        assert monitor_alone(image[:, ::-1].copy()).fault not in ("corrupt", "soiled")

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +29,8 @@ _MOST_BAD_SHARE = 0.2
 # A frame is not like the rest if its score is this many times that which 75% stay under. Healthy
 # scores have a long tail, so it must also be over this share of the monitor's own threshold.
 _FENCE, _BULK, _TAIL = 2.5, 0.75, 1.15
+# Quartiles of few frames give the tail only this exactly.
+_TAIL_MARGIN = 1.15
 # The monitor is sure of a frame that is beyond one of these S_deg and below the retention beside
 # it. A camera that is only unusual is one or the other, and in these regimes it may be both.
 _FAR, _MOST_SURE_SHARE = 0.45, 0.3
@@ -134,8 +137,7 @@ def fit_condition(
     folds = np.array_split(embeddings[keep], _FOLDS)
     scores = np.sort(np.concatenate([manifold.s_deg(fold, total - fold.sum(0)) for fold in folds]))
     rank = min(math.ceil((len(scores) + 1) * (1 - rate)), len(scores))
-    # Mildly bad frames that nothing marks must not stretch the threshold either.
-    threshold = min(scores[rank - 1], fence, 1.9)
+    threshold = min(scores[rank - 1], _expected_top(scores, rate), fence, 1.9)
     kept = [reading for reading, good in zip(readings, keep, strict=True) if good]
     low, high = np.quantile([reading.brightness for reading in kept], [0.01, 0.99])
     least = float(np.quantile([reading.retention for reading in kept], 0.02))
@@ -150,6 +152,16 @@ def fit_condition(
         left_out=(*(footage.names[index] for index in np.flatnonzero(~keep)), *footage.unreadable),
         prototype=direction(total),
     )
+
+
+def _expected_top(scores: NDArray[np.float32], rate: float) -> float:
+    """Where the tail should end, by the quartiles: healthy scores are about log-normal.
+
+    Mildly bad frames, which nothing marks, stretch the tail itself.
+    """
+    low, middle, high = np.log(np.quantile(scores, [0.25, 0.5, 0.75]).clip(1e-6))
+    normal = NormalDist(middle, (high - low) / 1.349 + 1e-6)
+    return _TAIL_MARGIN * math.exp(normal.inv_cdf(1 - rate))
 
 
 def _excusable(

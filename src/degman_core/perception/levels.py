@@ -19,7 +19,10 @@ _MOST_LOST = 0.5
 # Dirt on the sky counts for little, but this much of the view counts wherever it is.
 _ANYWHERE = 2.5
 _UNSAFE_SHARE = 0.5
-_SURELY_ROTATED = 0.7
+_SURELY_ROTATED, _SURELY_CORRUPT = 0.7, 0.8
+# Reflections and a codec's smudges reach the map faintly. Without a sure core, a patch must be
+# this many times larger.
+_SURELY_SOILED, _DOUBTFUL_SHARES = 0.75, 4
 # In fog, the halos of lamps pass for a film on up to this share of the lens.
 _HALOS = 0.35
 
@@ -50,10 +53,11 @@ class Reading(NamedTuple):
             box = prepared.letterboxes[0]
             soiling = measure_soiling(outputs, box, mount.visible(map_size(box)))
         rotated = bool(outputs.get("rotated", 0) > _SURELY_ROTATED)
-        kept = min(float(retention), 1 - soiling.lost if soiling else 1)
+        # The head learnt from dirt that falls anywhere, and objects on a road stand close together.
+        kept = float(retention) * (1 - soiling.lost if soiling else 1)
         return cls(
             outputs["embedding"].copy(),
-            regimes[outputs["regime_logits"].argmax()],
+            _likeliest(outputs["regime_logits"], regimes),
             0.0 if blank or rotated else max(kept, 0.0),
             blank,
             has_lost_slices(*map(mount.restore_map, (blocks, visible))),
@@ -70,6 +74,20 @@ class Reading(NamedTuple):
         return self._replace(soiling=soiling, thumbnail=np.asarray(small, np.float32))
 
 
+def _likeliest(logits: NDArray[np.float32], regimes: list[str]) -> str:
+    """A dashboard's bands can look a little like repeated rows. Real ones leave no doubt."""
+    second, first = np.argsort(logits)[-2:]
+    doubtful = (
+        regimes[first] == "corrupt" and np.exp(logits - logits[first]).sum() > 1 / _SURELY_CORRUPT
+    )
+    return regimes[second if doubtful else first]
+
+
+def _is_soiled(soiling: Soiling, limit: float) -> bool:
+    share = max(soiling.weighted_share, soiling.share / _ANYWHERE)
+    return share >= limit * (1 if soiling.peak >= _SURELY_SOILED else _DOUBTFUL_SHARES)
+
+
 def inexcusable(reading: Reading, unusual: bool, settings: FrameSettings) -> str | None:
     """The regime of a frame that no calibration makes healthy.
 
@@ -79,8 +97,7 @@ def inexcusable(reading: Reading, unusual: bool, settings: FrameSettings) -> str
         return reading.blank
     if reading.lost_slices or (unusual and reading.likeliest == "corrupt"):
         return "corrupt"
-    soiling, limit = reading.soiling, settings.max_soiling
-    if soiling and max(soiling.weighted_share, soiling.share / _ANYWHERE) >= limit:
+    if (soiling := reading.soiling) and _is_soiled(soiling, settings.max_soiling):
         return "blocked" if soiling.blocks else "soiled"
     if reading.rotated:
         return "rotated"

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 _FLAT, _EDGE = 0.8, 6.0
 # Night and a blown-out sky are flat too.
 _DARKEST, _BRIGHTEST = 24, 224
+# So is a strip of an unlit dashboard.
+_DASHBOARD = 48
 # A band over this share of the rows may have other levels: all but white, and black by day.
 _WIDE, _WHITE, _LIT = 0.45, 248, 70
 # The grey levels of a decoder's grey and green. An even sky can have any other.
@@ -35,7 +37,7 @@ def has_lost_slices(blocks: NDArray[Any], visible: NDArray[np.bool_]) -> bool:
         beside = [max(top - 2, 0)] * (top > 0) + [min(end + 1, rows - 1)] * (end < rows)
         sharp = [np.abs(blocks[row] - grey[top]).mean() > _EDGE for row in beside]
         filled = top > 0 or np.abs(_FILLS - grey[top]).min() < _TOLERANCE
-        filled = filled and _DARKEST < grey[top] < _BRIGHTEST
+        filled = filled and _DASHBOARD < grey[top] < _BRIGHTEST
         # Only a clipped sky, by day or by night, is that even over so much and ends so straight.
         unclipped = _DARKEST < grey[top] < _WHITE or (grey[top] <= _DARKEST and grey.max() > _LIT)
         covered = unclipped and end - top >= _WIDE * rows

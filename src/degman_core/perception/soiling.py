@@ -25,6 +25,8 @@ class Soiling(NamedTuple):
     lost: float
     # It is mostly opaque.
     blocks: bool
+    # The map's largest value.
+    peak: float
 
 
 def map_size(letterbox: Letterbox) -> Size:
@@ -47,6 +49,7 @@ def measure_soiling(outputs: Outputs, letterbox: Letterbox, visible: NDArray[Any
         # An object is lost well before all of it is covered.
         float(weights[soiled] @ np.minimum(1.3 * hidden, 1)),
         bool(2 * hidden.sum() > len(hidden)),
+        float(sure.max()),
     )
 
 
