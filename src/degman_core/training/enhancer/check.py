@@ -93,7 +93,10 @@ def logit_penalty_needed(trials: Sequence[Trial]) -> float:
         ]
         return sum(flags.sum() for flags in confirmed) / max(sum(map(len, confirmed)), 1)
 
-    wanted = precision([trial.plain for trial in trials], DETECTED) - _PRECISION_TRADED
+    plain = precision([trial.plain for trial in trials], DETECTED)
+    count = sum(int((trial.plain.confidence >= DETECTED).sum()) for trial in trials)
+    # On a few held-out frames, a difference within its standard error is no reason to cut.
+    wanted = plain - max(_PRECISION_TRADED, (2 * plain * (1 - plain) / max(count, 1)) ** 0.5)
     repaired = [trial.repaired for trial in trials]
     for cut in np.arange(0, _MOST_PENALTY, 0.05):
         # The confidence that this cut brings down to the default threshold.
@@ -133,3 +136,13 @@ def real_gain(before: Sequence[Trial], after: Sequence[Trial]) -> NDArray[Any]:
     """For each image, how many more of the witness's objects the second repair finds."""
     old, new = ([_objects_found(t.repaired, t.clean) for t in side] for side in (before, after))
     return np.subtract(new, old)
+
+
+def accepts(
+    after: Sequence[Trial], before: Sequence[Trial], equalised: Sequence[Trial], candidates: int = 1
+) -> bool:
+    """Whether the best of so many candidates beats the earlier enhancer, and equalising alone."""
+    # The best of several is bound to look a little better.
+    better = clearly_positive(real_gain(before, after), min(candidates, 2))
+    # The witness is too unsure to show a gain over equalising, but does show a loss.
+    return better and not clearly_positive(real_gain(after, equalised), 2)

@@ -92,7 +92,8 @@ def _loss(
     device = next(detector.parameters()).device
     clean, degraded = (normalise(views.to(device)) for views in batch[:2])
     *body, head = detector.model
-    repaired = enhancer(degraded, run_layers(body[: enhancer.depth], degraded))
+    plain = [] if enhancer.filters else run_layers(body[: enhancer.depth], degraded)
+    repaired = enhancer(degraded, plain)
     with torch.autocast(device.type, torch.bfloat16, half):
         teacher, student = run_layers(body, clean), run_layers(body, degraded, repaired)
         ours, theirs = (list(layer_input(head, clean, outputs)) for outputs in (student, teacher))

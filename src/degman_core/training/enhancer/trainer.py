@@ -31,6 +31,7 @@ from degman_core.training import ranks
 from degman_core.training.enhancer import paired, self_training
 from degman_core.training.enhancer.check import (
     Trial,
+    accepts,
     clearly_positive,
     logit_penalty_needed,
     real_gain,
@@ -196,10 +197,7 @@ class EnhancerTrainer:
             logger.info("%s: %+.2f objects a held-out frame", name, gain.mean())
         forced = self.recipe.adaptation == "unpaired" and self.recipe.unpaired.keep_last
         winner = -1 if forced else int(np.argmax([gain.mean() for gain in gains]))
-        # The best of several is bound to look a little better.
-        better = clearly_positive(gains[winner], min(len(gains), 2))
-        # The witness is too unsure to show a gain over equalising, but does show a loss.
-        if not forced and (not better or clearly_positive(real_gain(trials[winner], equalised), 2)):
+        if not (forced or accepts(trials[winner], before, equalised, len(trials))):
             outcome = "Found nothing better than the starting enhancer, which is kept unchanged."
             return WeightFile("enhancer", {**start.about, "outcome": outcome}, start.tensors)
         name, best = candidates[winner]
