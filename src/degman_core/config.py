@@ -102,6 +102,10 @@ class PipelineSettings(FrameSettings, EngineSettings, frozen=True):
         "auto", description="Enhancer weights; 'auto' takes the shipped ones if they fit."
     )
 
+    def for_scores_alone(self) -> "PipelineSettings":
+        """INT8 leaves the monitor as it is, so it is not built where nothing is detected."""
+        return self.model_copy(update={"precision": "auto"}) if self.precision == "int8" else self
+
     @property
     def has_detector(self) -> bool:
         return self.detector.lower() != "none"

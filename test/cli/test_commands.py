@@ -336,7 +336,9 @@ def test_a_folder_is_never_replaced_by_an_output_file(command, tmp_path, capsys)
 
 def test_calibrate_then_run_with_it(bdd_folder, kitti_folder, tmp_path):
     file = tmp_path / "front.yaml"
-    assert degman("calibrate", bdd_folder, *ALONE, "--false-alarm-rate", 0.05, "--out", file) == 0
+    # INT8 is for the detector, so it needs no data here.
+    options = ("--detector", "none", "--precision", "int8", "--false-alarm-rate", 0.05)
+    assert degman("calibrate", bdd_folder, *options, "--out", file) == 0
     assert degman("run", kitti_folder, *ALONE, "--calibration", file, "--out", tmp_path) == 0
     assert records(tmp_path)[0]["threshold"] == pytest.approx(
         Calibration.load(file).conditions[0].threshold, abs=1e-4

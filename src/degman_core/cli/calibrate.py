@@ -34,7 +34,7 @@ def calibrate(
     """
     frames_needed(false_alarm_rate)
     opened = {as_text(str(path)): open_source(path, reading) for path in sources}
-    loaded = Pipeline.from_settings(pipeline)
+    loaded = Pipeline.from_settings(pipeline.for_scores_alone())
     footage, still = {name: Footage(loaded.read) for name in opened}, StillParts()
     for name, source in opened.items():
         for frame in tqdm(source, name, source.count, leave=False, disable=None):

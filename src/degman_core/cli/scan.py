@@ -64,6 +64,7 @@ def scan(
         raise DegmanError(f"--out must not be {root} or a folder above it")
     if as_text(str(out)) != str(out):
         raise DegmanError(f"Parquet cannot be written to {out}, whose name is not UTF-8")
+    pipeline = pipeline if detect else pipeline.for_scores_alone()
     tree, job = Tree(root, out), Job(out, detect, Setups.of(Setup(pipeline, gate, reading), config))
     # Loaded here first, so that a wrong setting is one error and the workers find the engine built.
     loaded = {n: load_pipeline(s.pipeline, pipeline.threads) for n, s in job.setups.by_name.items()}
