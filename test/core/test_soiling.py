@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
+from degman_core.degradations import degrade
 from degman_core.evaluation.faults import impaired_frames
 from degman_core.evaluation.soiling import soiling_report
 from degman_core.frames import open_source
@@ -56,6 +57,19 @@ def test_wet_glass_is_soiled_and_dry_glass_is_not(each_monitor, data):
 def test_night_corners_and_fog_are_not_soiling(loaded, data, folder):
     faults = [loaded(image).fault for image in open_source(data / folder).images()]
     assert faults.count("soiled") <= (0.15 if "fog" in folder else 0) * len(faults)
+
+
+def test_defocus_is_named_blur_and_a_film_soiling(monitor_alone, data):
+    images, rng = (
+        [*islice(open_source(data / "coco/images/train").images(), 24, 44)],
+        np.random.default_rng(0),
+    )
+    blur, film = (
+        [monitor_alone(degrade(image, name, 4, rng)).fault for image in images]
+        for name in ("gaussian_blur", "film")
+    )
+    assert blur.count("soiled") <= 1
+    assert film.count("soiled") >= 17
 
 
 def test_the_map_says_where_and_dirt_on_the_sky_costs_less(each_monitor, highway):

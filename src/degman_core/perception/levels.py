@@ -25,6 +25,8 @@ _SURELY_ROTATED, _SURELY_CORRUPT = 0.7, 0.8
 _SURELY_SOILED, _DOUBTFUL_SHARES = 0.75, 4
 # In fog, the halos of lamps pass for a film on up to this share of the lens.
 _HALOS = 0.35
+# Defocus shows on the map too, but stays under this.
+_SURELY_A_FILM = 0.93
 
 
 class Reading(NamedTuple):
@@ -88,6 +90,13 @@ def _is_soiled(soiling: Soiling, limit: float) -> bool:
     return share >= limit * (1 if soiling.peak >= _SURELY_SOILED else _DOUBTFUL_SHARES)
 
 
+def _passes_for_a_film(reading: Reading) -> bool:
+    """Whether what the map shows is fog or defocus, which washing would not help."""
+    if (soiling := reading.soiling) and reading.likeliest == "fog":
+        return soiling.share < _HALOS
+    return bool(soiling and reading.likeliest == "blur" and soiling.peak < _SURELY_A_FILM)
+
+
 def inexcusable(reading: Reading, unusual: bool, settings: FrameSettings) -> str | None:
     """The regime of a frame that no calibration makes healthy.
 
@@ -111,8 +120,7 @@ def level_and_regime(
     share = reading.soiling.share if reading.soiling else 0.0
     if regime is None and not over_threshold:
         return Level.NOMINAL, Level.NOMINAL.value
-    in_fog = over_threshold and reading.likeliest == "fog"
-    if regime is None or (regime == "soiled" and in_fog and share < _HALOS):
+    if regime is None or (regime == "soiled" and over_threshold and _passes_for_a_film(reading)):
         regime = reading.likeliest
     unsafe = (
         reading.blank
