@@ -1,26 +1,24 @@
-"""What each precision costs in mAP, AUROC and false alarms, against FP32 on the same frames.
+"""What each precision costs in mAP, against FP32 on the same frames.
 
-python benchmarks/precision.py DATASET HEALTHY --int8-data FOOTAGE --detector WEIGHTS
+python benchmarks/precision.py DATASET --int8-data FOOTAGE --detector WEIGHTS
 """
 
 from pathlib import Path
 from typing import Any
 
 import cyclopts
-import numpy as np
 import onnxruntime
 
 from degman_core import Pipeline
 from degman_core.config import PipelineSettings
-from degman_core.evaluation import corruptions
+from degman_core.evaluation.corruptions import corrupter
 from degman_core.evaluation.datasets import load_dataset
 from degman_core.evaluation.detector import LEAST_CONFIDENCE, detector_report
-from degman_core.evaluation.statistics import auroc, table
-from degman_core.frames import open_source
-from degman_core.frames.files import read_image
-from degman_core.perception.loading import find_model_files
+from degman_core.perception.loading import Model, find_model_files
 from degman_core.runtime.choice import graph_for
-from degman_core.runtime.compiled import AccuracyCheck, CompiledEngine
+from degman_core.runtime.compiled import AccuracyCheck, Blobs, CompiledEngine, Runner
+from degman_core.runtime.graph_cache import ExportedGraph
+from degman_core.runtime.spec import GraphSpec, Variant, typed, unbatched
 
 VARIANTS = {
     "fp32": {"precision": "fp32"},
@@ -31,66 +29,51 @@ VARIANTS = {
     "torch-fp16": {"precision": "fp16", "backend": "torch"},
     "tensorrt-int8-graph": {"precision": "int8", "backend": "tensorrt"},
 }
-SEVERITIES = (1, 3, 5)
 
 
 class OnnxRuntime:
     """A backend for the graphs that TensorRT would get."""
 
-    description, device, identity, builds_live = "ONNX Runtime", "cpu", "ONNX Runtime", False
+    description, device, identity = "ONNX Runtime", "cpu", "ONNX Runtime"
+    builds_live, staged, streams = False, False, 1
 
-    def build(self, onnx: Path, *_: Any) -> bytes:
-        return onnx.read_bytes()
+    def build(self, graph: ExportedGraph, _: Any) -> Blobs:
+        return {str(variant): graph.onnx(variant).read_bytes() for variant in graph.variants}
 
-    def load(self, engine: bytes, spec: Any, _: Any) -> Any:
-        session = onnxruntime.InferenceSession(engine)
+    def load(self, blobs: Blobs, spec: GraphSpec, _: Any) -> Runner:
+        sessions = {name: onnxruntime.InferenceSession(blob) for name, blob in blobs.items()}
 
-        def run(frames: Any) -> Any:
-            values = session.run(spec.outputs, {"letterboxed": frames[0][0][None]})
-            return dict(zip(spec.outputs, values, strict=True))
+        def run(frames: Any, variant: Variant, _: float) -> Any:
+            names, session = spec.of(variant).outputs, sessions[spec.graph_of(variant)]
+            values = session.run(names, {"letterboxed": frames[0][0][None]})
+            return [*map(typed, unbatched(dict(zip(names, values, strict=True))))]
 
         return run
 
 
-def _load(settings: PipelineSettings, detect: bool, fp32: Pipeline | None) -> Pipeline:
+def _load(settings: PipelineSettings, fp32: Any) -> Pipeline:
     if settings.backend != "tensorrt":
-        return Pipeline.from_settings(settings, detect=detect or settings.precision == "int8")
-    parts = find_model_files(settings)
-    graph, check = graph_for(parts, settings, False), AccuracyCheck(lambda: fp32.engine, None)
-    return Pipeline(settings, parts, CompiledEngine(graph, OnnxRuntime(), "int8", 1, check))
+        return Pipeline.from_settings(settings)
+    graph = graph_for(find_model_files(settings), settings, False)
+    engine = CompiledEngine(
+        graph, OnnxRuntime(), "int8", 1, AccuracyCheck(lambda: fp32.engine, None)
+    )
+    return Pipeline(Model(engine, fp32.model.monitor, fp32.model.enhancer), settings)
 
 
 def main(
     dataset: Path,
-    healthy: Path,
-    int8_data: str,
+    int8_data: str = "",
     detector: str = "yolo11n.pt",
     variant: tuple[str, ...] = (*VARIANTS,),
-    cache: Path | None = None,
 ) -> None:
     common = {"detector": detector, "int8_data": int8_data, "enhance": "off", "device": "cpu"}
-    settings = {
-        name: PipelineSettings(**common, **VARIANTS[name], confidence=LEAST_CONFIDENCE)
-        for name in ("fp32", *variant)
-    }
-    fp32, corrupt = _load(settings["fp32"], True, None), corruptions.corrupter(cache)
-    examples = load_dataset(dataset, "val", None)
-    detectors = {name: _load(chosen, True, fp32) for name, chosen in settings.items()}
-    print(detector_report(examples, ["clean"], detectors, fp32.engine.spec.names, corrupt))
-
-    clean = [read_image(example.path) for example in examples.examples]
-    sets = [clean, [*open_source(healthy).images()]] + [
-        [corrupt(image, *corruptions.round_robin(n, 1), severity) for n, image in enumerate(clean)]
-        for severity in SEVERITIES
-    ]
-    rows = []
-    for name, chosen in settings.items():
-        monitor = _load(chosen, False, fp32)
-        results = [[*map(monitor, frames)] for frames in sets]
-        s_deg = [np.array([result.s_deg for result in part]) for part in results]
-        flagged = [sum(result.level != "nominal" for result in part) for part in results[:2]]
-        rows.append([name, *flagged, *(f"{auroc(s_deg[0], part):.2f}" for part in s_deg[2:])])
-    print(table(["", "Flagged", "Of HEALTHY", *(f"AUROC {s}" for s in SEVERITIES)], rows))
+    pipelines: dict[str, Pipeline] = {}
+    for name in dict.fromkeys(("fp32", *variant)):
+        settings = PipelineSettings(**common, **VARIANTS[name], confidence=LEAST_CONFIDENCE)
+        pipelines[name] = _load(settings, pipelines.get("fp32"))
+    examples, names = load_dataset(dataset, "val", None), pipelines["fp32"].engine.spec.names
+    print(detector_report(examples, ["clean"], pipelines, names, (), corrupter(None)))
 
 
 if __name__ == "__main__":
