@@ -11,6 +11,7 @@ from degman_core.evaluation.faults import impaired_frames
 from degman_core.evaluation.soiling import soiling_report
 from degman_core.frames import open_source
 from degman_core.frames.files import read_image
+from degman_core.perception.lost_slices import has_lost_slices
 from degman_core.survival import survivors
 from degman_core.watch import watch
 from footage import stream
@@ -60,10 +61,8 @@ def test_night_corners_and_fog_are_not_soiling(loaded, data, folder):
 
 
 def test_defocus_is_named_blur_and_a_film_soiling(monitor_alone, data):
-    images, rng = (
-        [*islice(open_source(data / "coco/images/train").images(), 24, 44)],
-        np.random.default_rng(0),
-    )
+    images = [*islice(open_source(data / "coco/images/train").images(), 24, 44)]
+    rng = np.random.default_rng(0)
     blur, film = (
         [monitor_alone(degrade(image, name, 4, rng)).fault for image in images]
         for name in ("gaussian_blur", "film")
@@ -114,3 +113,10 @@ def test_retention_behind_a_blob_is_about_what_survives(configured, loaded, data
 def test_dashboards_and_reflections_are_neither_corrupt_nor_soiled(monitor_alone, data):
     for image in open_source(data / "bdd/images/train").images():
         assert monitor_alone(image[:, ::-1].copy()).fault not in ("corrupt", "soiled")
+
+
+@pytest.mark.parametrize(("grey", "lost"), [(41, False), (79, True), (129, True)])
+def test_a_flat_strip_is_a_lost_slice_unless_it_is_as_dark_as_a_dashboard(grey, lost):
+    blocks = np.random.default_rng(0).uniform(0, 255, (40, 64))
+    blocks[37] = grey
+    assert has_lost_slices(blocks, np.ones(blocks.shape, bool)) == lost

@@ -18,7 +18,7 @@ from degman_core.models.tapping import Taps, gram
 from degman_core.models.weights import SHIPPED_ENHANCER, WeightFile
 from degman_core.perception.repair import Repair, equalise
 from degman_core.training.enhancer import paired
-from degman_core.training.enhancer.check import accepts, real_gain, real_trials
+from degman_core.training.enhancer.check import accepts, clearly_positive, real_gain, real_trials
 from degman_core.training.enhancer.labels import LabelledPool
 from degman_core.training.enhancer.scenes import crop
 from degman_core.training.enhancer.trainer import EnhancerTrainer
@@ -183,6 +183,8 @@ def test_the_label_free_check_agrees_with_real_labels(data, images, yolo11n, tmp
         return hits
 
     assert found(good) > 1.1 * found(bad)
+    assert clearly_positive(real_gain(bad, good), 1)
+    assert not clearly_positive(real_gain(good, bad), 1)
     equalised = real_trials(trainer.engine(better), pool, Repair(picture=True))
     on_top = real_trials(trainer.engine(better), pool, Repair(True, True))
     assert found(on_top) > 1.1 * found(bad)
